@@ -102,9 +102,9 @@ class Database:
             types = {name: kind for name, kind, *_ in self.rows(f"DESCRIBE {table}")}
             shape = orjson.dumps({name: ["DOUBLE" if kind == _TIME else kind] for name, kind in types.items()})
             values = (f'{"to_timestamp" if kind == _TIME else ""}(unnest(c."{name}"))' for name, kind in types.items())
-            self._inserts[table] = (
-                f"INSERT INTO {table} SELECT {', '.join(values)} FROM (SELECT from_json($c, '{shape.decode()}') AS c)"
-            )
+            # Given the parameter itself, `from_json` would be run by the planner, which takes five times as long.
+            parsed = f"SELECT from_json(text, '{shape.decode()}') AS c FROM (SELECT $c AS text)"
+            self._inserts[table] = f"INSERT INTO {table} SELECT {', '.join(values)} FROM ({parsed})"
         self.rows(self._inserts[table], c=orjson.dumps(columns).decode())
 
     def insert(self, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
