@@ -196,6 +196,53 @@ def test_the_process_that_called_a_dead_driver_is_not_taken_for_the_job(code):
     assert (incident.job.id, incident.job.pid, incident.culprits) == ("train", pid, [])
 
 
+LOST = "NVRM: Xid (PCI:0000:41:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.\n"
+
+
+@pytest.mark.parametrize("later_s", [10, 25, 100])
+@pytest.mark.parametrize("error", [ILLEGAL, LAUNCH, "Segmentation fault (core dumped)\n"])
+def test_a_job_that_died_of_its_own_xid_is_not_filed_under_a_later_loss_of_the_card(error, later_s):
+    pipeline = Pipeline()
+    pid = recorded(pipeline, "train", end=1, exit_code=1)
+    pipeline.kernel(xid(13).replace("77", str(pid)))
+    pipeline.write(error, "train.log")
+    pipeline.kernel(LOST, at=later_s)
+    assert ended_jobs(pipeline) == [("gpu_lost", []), ("program_fault", ["train"])]
+
+
+@pytest.mark.parametrize("error", [ILLEGAL, LAUNCH])
+def test_nor_is_it_in_saved_logs(error):
+    pipeline = Pipeline(saved=True)
+    pipeline.write(f"May 10 10:00:00 box kernel: {xid(13)}May 10 10:00:20 box kernel: {LOST}", "kern.log")
+    pipeline.write(f"2026-05-10 10:00:00 {error}")
+    assert {each.cause: sorted(line.source for line in each.story) for each in pipeline.failures} == {
+        "program_fault": ["app.log", "kern.log"],
+        "gpu_lost": ["kern.log"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("source", "death", "later_s", "host", "causes"),
+    [
+        ("kernel", "Out of memory: Killed process 77 (python) total-vm:9kB\n", 60, "box", ["host_out_of_memory"]),
+        ("app.log", ILLEGAL, 20, "box", ["program_fault"]),
+        ("app.log", "Killed\n", 20, "box", ["killed"]),
+        ("app.log", TIMEOUT, 300, "box", ["collective_timeout"]),
+        ("app.log", TIMEOUT, 600, "other", ["collective_timeout"]),
+        ("kernel", xid(13), 2, "box", []),
+        ("app.log", LAUNCH, 20, "box", []),
+        ("app.log", TIMEOUT, 20, "box", []),
+    ],
+)
+def test_a_lost_card_explains_an_earlier_death_only_if_it_may_have_been_noticed_late(
+    source, death, later_s, host, causes
+):
+    pipeline = Pipeline()
+    (pipeline.kernel if source == "kernel" else pipeline.write)(death)
+    pipeline.kernel(LOST, at=later_s, host=host)
+    assert sorted(each.cause for each in pipeline.failures) == sorted([*causes, "gpu_lost"])
+
+
 def test_xids_that_name_no_process_do_not_join_the_jobs_that_follow_each_other_on_a_card():
     pipeline, nvml = Pipeline(), Notices("nvml")
     for at, (name, code) in enumerate([("a", 43), ("b", 31), ("c", 43)]):

@@ -13,6 +13,8 @@ ONE_CRASH_S = 1.5
 """The Xids of one program's fault come within milliseconds, but many logs give only whole seconds."""
 ONE_SHORTAGE_S = 5
 """When RAM runs out, the kernel may kill several processes to make room."""
+ONE_ONSET_S = 5
+"""A failing card may trip a program so long before the driver sees it fail. After that, the program had died first."""
 OPEN_FAULTS = 16
 """So many cards may be failing at once."""
 
@@ -73,7 +75,8 @@ class _Fault:
             return apart <= ONE_CRASH_S and not (pid and self._pid) and (not card or self._card in (None, card))
         if card and self._card and card != self._card:
             return "nvlink_error" in causes and apart <= CASCADE_S
-        return apart <= CASCADE_S
+        had_died = self._root.counts and self._root.signal.cause in PROCESS_CAUSES and not (pid and pid == self._pid)
+        return apart <= (ONE_ONSET_S if had_died and entry.counts else CASCADE_S)
 
 
 def card_at_fault(cause: str | None, fields: Mapping[str, str]) -> str | None:

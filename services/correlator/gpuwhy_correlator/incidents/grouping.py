@@ -18,6 +18,7 @@ from gpuwhy_correlator.incidents.links import (
     befell_one_job,
     card,
     explains,
+    is_later,
     is_one_stop,
     may_follow,
     seconds_apart,
@@ -153,7 +154,7 @@ def _victims(crashes: list[Crash], named_together: bool) -> Iterator[tuple[Episo
 
 def _best_cause(strongest_first: list[Crash], crash: Crash, named_together: bool) -> Episode | None:
     """Of those that explain it: the kernel's report of the same, then the weightiest, the nearest and the strongest."""
-    follower = crash[0]
+    follower, last_resort = crash[0], None
 
     def likeness(other: Crash) -> tuple[bool, int]:
         cause = other[0]
@@ -170,9 +171,10 @@ def _best_cause(strongest_first: list[Crash], crash: Crash, named_together: bool
                 best, least_apart = other[0], apart
             if not least_apart:  # Of thousands of ranks that time out together, the first will do.
                 break
-        if best:
+        if best and not (best.kernel and is_later(best, follower)):
             return best
-    return None
+        last_resort = last_resort or best
+    return last_resort
 
 
 def _repeats(leaders: list[Episode], crashes: dict[str, Crash], repeat_s: float) -> Iterator[tuple[Episode, Episode]]:

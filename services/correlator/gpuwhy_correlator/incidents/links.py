@@ -40,6 +40,28 @@ def waited_s(victim: Episode) -> float:
     return (usual if stated is None else stated) / 1000
 
 
+def is_later(cause: Episode, follower: Episode) -> bool:
+    return 0 < (follower.draft.time or 0) < (cause.draft.time or 0) - TOGETHER_S
+
+
+def _came_too_late(cause: list[Episode], effect: list[Episode]) -> bool:
+    """A later fault is not the cause of an earlier death, but clocks disagree, and some faults are reported late."""
+    leader, follower = cause[0], effect[0]
+    if not is_later(leader, follower):
+        return False
+    began = min(sign.time for each in cause for sign in (each.draft, *each.draft.story) if sign.time)
+    died = follower.draft.time or 0
+    last_word = follower.draft.last_time or died
+    if _differ(leader.draft.host, follower.draft.host):
+        return began > last_word + ACROSS_HOSTS_S
+    # A job may feel that its card has failed before the driver has looked. Any other death was its own.
+    felt_it = follower.draft.cause in MACHINE_CAUSES or _lost_a_peer(follower)
+    own_xid = any(each.kernel and each.draft.cause in PROCESS_CAUSES for each in effect)
+    if leader.kernel and machine_failed(leader) and (own_xid or not felt_it):
+        return began > died + TOGETHER_S
+    return began > last_word + SAME_CRASH_S
+
+
 def card(episode: Episode) -> str | None:
     return card_at_fault(episode.draft.cause, episode.draft.facts)
 
@@ -94,6 +116,8 @@ def explains(cause: list[Episode], effect: list[Episode], named_together: bool) 
     if not (leader.lost and follower.lost):
         agree = leader.draft.cause == follower.draft.cause and (leader.kernel or follower.kernel)
         return agree and any(_same_machine(each, follower, apart or 0, named_together) for each in cause)
+    if _came_too_late(cause, effect):
+        return False
     if _differ(leader.draft.host, follower.draft.host):
         on_time = min(apart or 0, abs((apart or 0) - waited_s(follower))) <= ACROSS_HOSTS_S
         return _lost_a_peer(follower) and on_time and _may_be_one_job(cause, effect)
