@@ -49,7 +49,8 @@ def _came_too_late(cause: list[Episode], effect: list[Episode]) -> bool:
     leader, follower = cause[0], effect[0]
     if not is_later(leader, follower):
         return False
-    began = min(sign.time for each in cause for sign in (each.draft, *each.draft.story) if sign.time)
+    times = [each.draft.time for each in cause] + [line.time for each in cause for line in each.draft.story]
+    began = min(filter(None, times))
     died = follower.draft.time or 0
     last_word = follower.draft.last_time or died
     if _differ(leader.draft.host, follower.draft.host):
