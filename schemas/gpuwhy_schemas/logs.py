@@ -1,5 +1,6 @@
 """Log lines, and what a signature says about one."""
 
+import re
 from typing import Literal
 
 from pydantic import Field
@@ -37,6 +38,16 @@ FRAME = r'File "|│|\bin <|-> \d+ '
 """A line of a traceback. `LINES_AFTER` counts from the last of them."""
 RANK_FIELDS = frozenset({"sequence", "enqueued", "waited_ms", "peer_gone"})
 """A signal with one of these says where one rank stood. It is sent even if its surroundings are left out."""
+REDRAWN = " [...] "
+"""Stands between those drawings of one progress bar that its line keeps."""
+
+
+def finite_report(quantity: str) -> str:
+    """An expression for a report of this quantity, such as `loss`, that has a finite value."""
+    name = re.escape(quantity)
+    # The name comes first, so that a long line is searched for it quickly.
+    alone = rf"{name}(?<![\w/]{name})(?<!val {name})(?<!eval {name})"
+    return rf"""{alone}['"]?[ \t]*(?:[:=(]|is)?[ \t]*(?:tensor\()?['"]?-?\.?\d"""
 
 
 class Signal(Model):

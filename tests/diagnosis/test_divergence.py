@@ -3,7 +3,10 @@
 import pytest
 
 from gpuwhy_schemas.jobs import Job, JobStatus
-from rig.diagnosing import NOW, Pipeline, explained, training
+from gpuwhy_tailer.parsing.lines import Origin
+from gpuwhy_tailer.plugin import Chunk
+from gpuwhy_tailer.streams import Streams
+from rig.diagnosing import NOW, Pipeline, catalogue, explained, training
 
 FORMATS = {
     "plain": "step {0} loss {1}\n",
@@ -68,3 +71,47 @@ def test_the_job_has_failed_although_it_exits_with_0_much_later():
     pipeline.send([JobStatus(job=job, end=NOW + 600, exit_code=0)])
     assert [(each.root_line.line, each.count) for each in pipeline.failures] == [(21, 1)]
     assert pipeline.database.rows("SELECT outcome, cause, exit_code FROM jobs") == [("failed", "program_error", 0)]
+
+
+BARS = {
+    "tqdm": "\rEpoch 0:  33%|███▎  | {0}/9000 [00:01<00:02, 9.1it/s, loss={1}, val_loss=0.4]",
+    "no total": "\r{0}it [00:01, 9.1it/s, loss={1}]",
+    "keras": "\r{0}/9000 [==>......] - ETA: 9s - loss: {1} - accuracy: 0.1",
+}
+CLEARED = "\r" + " " * 70 + "\r"
+
+
+def followed(log, size):
+    """The failures of a log that arrives in pieces of this size."""
+    pipeline, streams, data = Pipeline(), Streams(catalogue(), {}), log.encode()
+    for at in range(0, len(data), size):
+        pipeline.send(streams.take(Chunk("app.log", data[at : at + size], Origin(time=NOW))))
+    pipeline.send(streams.end_job("app.log"))
+    return pipeline.failures
+
+
+@pytest.mark.parametrize("form", BARS.values(), ids=BARS)
+@pytest.mark.parametrize("count", [5, 3000])
+@pytest.mark.parametrize("ending", ["", "\ndone\n", f"{CLEARED}val_loss=0.4\n"])
+def test_it_is_found_within_one_bar(form, count, ending):
+    log = "starting\n" + steps([1.5] * 30 + ["inf"] + [1.5] * 69 + ["nan"] * count, form) + ending
+    first, last = (form.format(step, "nan")[1:] for step in (100, 99 + count))
+    for (incident,) in (explained(log).incidents, followed(log, 9001)):
+        assert (incident.severity, incident.signature, incident.root_line.line) == ("failure", "not-finite", 2)
+        assert incident.root_line.text.startswith(f"{first} [...] {last}")
+
+
+@pytest.mark.parametrize(
+    "bar",
+    [
+        steps([1.5] * 50 + ["nan"] * 500 + [1.5], BARS["tqdm"]),
+        steps([1.5] * 50 + ["nan"] * 2, BARS["tqdm"]),
+        steps([1.5, "nan"] * 500, BARS["tqdm"]),
+        steps([1.5] * 50, BARS["tqdm"]) + BARS["tqdm"].format(50, "nan") * 9,
+        steps(["nan"] * 17, "\r{0}it [00:01, 9.1it/s, loss=1.5, grad_norm={1}]"),
+        steps(["nan"] * 50, BARS["tqdm"]) + f"{CLEARED}epoch 0 loss 1.5",
+    ],
+    ids=["it recovers", "it ends on two", "every other step", "one step redrawn", "the scale comes down", "a summary"],
+)
+def test_an_overflow_within_one_bar_is_routine(bar):
+    assert explained(f"starting\n{bar}\n").incidents == followed(f"starting\n{bar}\n", 9001) == []

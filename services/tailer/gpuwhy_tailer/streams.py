@@ -67,7 +67,8 @@ class Stream:
         self._unfinished = data[end:]
         if len(self._unfinished) > 2 * LONGEST_LINE:
             # Of an endless line or progress bar, keep what matters so far, and the end, where a hit may be cut in two.
-            self._unfinished = clean(self._unfinished, self._catalogue).encode() + b"\r" + data[-LONGEST_LINE // 2 :]
+            whole_drawings = data[-LONGEST_LINE // 2 :].split(b"\r", 1)[-1]
+            self._unfinished = clean(self._unfinished, self._catalogue).encode() + b"\r" + whole_drawings
         return [*self._excerpter.feed(data[:end], origin, sample=sample), *progress]
 
     @property

@@ -9,7 +9,7 @@ from gpuwhy_correlator.diagnosis.job_log import FOLLOWING_LINES
 from gpuwhy_correlator.diagnosis.progress import position
 from gpuwhy_correlator.diagnosis.ranking import Outcome, RankedLine, Weight
 from gpuwhy_schemas.incidents import Evidence
-from gpuwhy_schemas.logs import LINES_AFTER, LINES_BEFORE, Line
+from gpuwhy_schemas.logs import LINES_AFTER, LINES_BEFORE, REDRAWN, Line, finite_report
 
 LOSS_REPORTS = 3
 """One or two bad batches may be skipped."""
@@ -18,7 +18,6 @@ NORM_REPORTS = 8
 FIRST_NORM_REPORTS = 40
 """At the start it comes down from as much as 2**32."""
 
-_FINITE = r"""['"]?[ \t]*(?:[:=(]|is)?[ \t]*(?:tensor\()?['"]?-?\.?\d"""
 _SPEAKS_OF_A_RANK = re.compile(r"(?i)rank\W{0,2}\d")
 
 
@@ -36,7 +35,7 @@ def _quantity(line: Line) -> str | None:
 
 def _last_runs(lines: list[Line]) -> Iterator[_Run]:
     for name in sorted(set(filter(None, map(_quantity, lines)))):
-        finite, run = re.compile(rf"(?<![\w/])(?<!val )(?<!eval ){re.escape(name)}{_FINITE}"), _Run([], False)
+        finite, run = re.compile(finite_report(name)), _Run([], False)
         for index, line in enumerate(lines):
             if _quantity(line) == name and line.repeats is None:
                 # Ordinary lines that nobody kept may have had finite values.
@@ -62,9 +61,18 @@ def _lasts(run: _Run, lines: list[Line]) -> bool:
     is_ranked = any(_SPEAKS_OF_A_RANK.search(line.text) for line in own)
     steps = {position(line.text) for line in own}
     reports = len(steps) if is_ranked or (len(steps) < len(own) and _has_steps(own)) else len(own)
+    reports += max(map(_steps_redrawn, own))
     if "loss" in (_quantity(own[0]) or "").lower():
         return reports >= LOSS_REPORTS
     return reports >= (NORM_REPORTS if run.was_finite else FIRST_NORM_REPORTS)
+
+
+def _steps_redrawn(line: Line) -> int:
+    """How far a progress bar went after it first showed the value. A count that fell began again with a new epoch."""
+    if REDRAWN not in line.text:
+        return 0
+    first, last, *_ = map(position, line.text.split(REDRAWN))
+    return max((now - then if now >= then else now for then, now in zip(first, last, strict=False)), default=0)
 
 
 def _has_steps(lines: list[Line]) -> bool:

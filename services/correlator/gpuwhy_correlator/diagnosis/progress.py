@@ -6,7 +6,7 @@ _PROGRESS = re.compile(
     r"(?i)\bloss\b\W{1,4}\d|\d ?(?:it/s|s/it|ms/step|s/step|tokens?/s)|\b(?:epoch|step|iter(?:ation)?|batch)\W{1,3}\d"
     r"|\| 200 \||\" 200\b"
 )
-_COUNTER = re.compile(r"(?i)\b(?:epoch|step|iter(?:ation)?|batch)\W{1,3}(\d{1,12})|\| *(\d{1,12})/\d+ \[")
+_COUNTER = re.compile(r"(?i)\b(?:epoch|step|iter(?:ation)?|batch)\W{1,3}(\d{1,12})|\b(\d{1,12})(?:/\d+ [\[━]|it \[)")
 _OUT_OF = re.compile(r"(?<![\d./])(\d{1,12}) ?(?:/| of ) ?(\d{1,12})(?![\d./])")
 
 

@@ -8,6 +8,7 @@ from gpuwhy_schemas.jobs import Job
 from gpuwhy_schemas.logs import OWN_LINE, Line
 from gpuwhy_schemas.secrets import is_plain, mask
 from gpuwhy_schemas.text import decode
+from gpuwhy_tailer.parsing.bars import not_finite_drawings
 from gpuwhy_tailer.parsing.escapes import without_escapes
 from gpuwhy_tailer.parsing.json_lines import readable
 from gpuwhy_tailer.parsing.prefixes import PREFIX_CHARACTERS, Prefix, read_prefix
@@ -46,10 +47,12 @@ def clean(raw: bytes, catalogue: Catalogue) -> str:
     """What a terminal would leave standing of the line, unless a redraw or its length would hide a hit."""
     raw = readable(raw.rstrip(b"\r\0 "))
     if b"\r" in raw or len(raw) > LONGEST_LINE:
-        # A number in a progress bar that was drawn over is no longer true.
         scan = catalogue.first_hits if len(raw) > ENDLESS_LINE else catalogue.scan
-        found = ((hit, catalogue.signatures[hit[1]]) for hit in scan(raw))
-        hits = [hit for hit, each in found if each.wakes and not (each.role == "fact" and each.cause)]
+        found = [(hit, catalogue.signatures[hit[1]]) for hit in scan(raw)]
+        hits = [hit for hit, each in found if each.wakes and not each.reports_a_value]
+        value = next((each for _, each in found if each.reports_a_value), None)
+        if value and not hits and b"\r" in raw:
+            raw = not_finite_drawings(raw, value) or raw
         focus = min(hits, key=lambda hit: (hit[1], -hit[0]))[0] if hits else len(raw)
         start = raw.rfind(b"\r", 0, focus) + 1
         raw, focus = raw[start:].partition(b"\r")[0], focus - start

@@ -60,6 +60,11 @@ class Signature(Model):
         return not self.weak and self.role != "harmless"
 
     @property
+    def reports_a_value(self) -> bool:
+        """Such as a loss of NaN. Unlike an error, it may no longer be true once a progress bar has drawn over it."""
+        return self.role == "fact" and self.cause is not None
+
+    @property
     def is_sought(self) -> bool:
         return self.wakes or self.is_sent_alone
 
