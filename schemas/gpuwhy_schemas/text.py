@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 CODE_PAGES = ["cp1252", "gb18030", "big5", *(f"cp{n}" for n in (932, 949, 866, 1250, 1251, *range(1253, 1259)))]
+_LATIN = ["cp1252", "cp1250", "cp1254", "cp1257"]
 _UNREADABLE = "\ufffd"
 
 
@@ -21,7 +22,9 @@ def decode(line: bytes) -> str:
 def _code_page(line: bytes) -> str:
     import chardet  # It takes 40 ms, and most logs never need it.
 
-    return chardet.detect(line, include_encodings=CODE_PAGES)["encoding"] or "cp1252"
+    # A word in any other alphabet is a run of such bytes. One by itself is an accent, a sign or damage.
+    pages = CODE_PAGES if 2 * _UNREADABLE in line.decode(errors="replace") else _LATIN
+    return chardet.detect(line, include_encodings=pages)["encoding"] or "cp1252"
 
 
 def encodable(name: str) -> str:

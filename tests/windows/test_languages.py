@@ -1,5 +1,7 @@
 """Code pages, error numbers and the order of a date."""
 
+import re
+
 import pytest
 
 from gpuwhy import Refusal
@@ -28,6 +30,18 @@ def test_the_number_decides_and_the_words_are_readable(tmp_path, words, encoding
     line = f'OSError: [WinError 1455] {words} Error loading "torch\\lib\\cudnn64_9.dll" or one of its dependencies.'
     (incident,) = explain(tmp_path, f"█▌ 🚀\n{training(3000)}".encode() + line.encode(encoding)).incidents
     assert (incident.cause, incident.root_line.text) == ("host_out_of_memory", line)
+
+
+@pytest.mark.parametrize("line", [b"RuntimeError: CUDA error: out of memory %c on device", b"%c loss 0.3 at 60 %cC"])
+def test_stray_bytes_are_not_letters_of_another_alphabet(line):
+    for byte in range(0x80, 0x100):
+        text = decode(line.replace(b"%c", bytes([byte])))
+        assert re.fullmatch(re.escape(line.decode()).replace("%c", "[\x80-\u02ff\u2000-\u2122\ufffd]"), text)
+
+
+def test_a_lone_sign_and_a_cut_bar_stay_what_they_are():
+    assert decode(b"GPU 0 is at 96 \xb0C") == "GPU 0 is at 96 °C"
+    assert decode(b"33%|\xe2\x96Killed").endswith("Killed")
 
 
 def test_damaged_utf_8_stays_utf_8():
