@@ -32,7 +32,7 @@ advice = "Ask for a seat."
 
 
 def signal_of(text):
-    return catalogue().match(text).signal(text)
+    return catalogue().signal(text)
 
 
 def explain_with(folder, signatures, log):
@@ -49,6 +49,9 @@ def test_ids_are_unique():
 def test_each_example_is_won_by_its_own_signature(signature):
     assert signature.example
     for example in signature.example:
+        if signature.adds_fields:
+            assert signature.fields(example).items() & signal_of(example).fields.items()
+            continue
         assert catalogue().match(example).id == signature.id
         assert "?" not in signature.signal(example).title
 

@@ -62,7 +62,7 @@ def test_a_log_may_end_on_a_line_that_only_sounds_bad(line):
 @pytest.mark.parametrize(
     "line",
     [
-        'time=2026-05-28T10:00:00.000Z level=INFO source=gpu.go:377 msg="no compatible GPUs were discovered"',
+        'level=INFO source=gpu.go:612 msg="Unable to load cudart library /usr/lib/libcuda.so.550: init failure: 999"',
         "ggml_cuda_init: failed to initialize CUDA: unknown error",
         "A GPU may be present, but a CUDA-enabled jaxlib is not installed. Falling back to cpu.",
     ],
@@ -72,15 +72,57 @@ def test_a_server_that_lives_on_without_its_gpu_has_failed(line):
     assert (incident.severity, incident.cause, incident.root_line.line) == ("failure", "driver_setup", 1)
 
 
+def ollama(before):
+    said = (before, "no compatible GPUs were discovered", 'inference compute" id=0 library=cpu compute="" name="')
+    start = "".join(f'time=2026-05-28T10:00:00.000Z level=INFO source=gpu.go:377 msg="{each}"\n' for each in said)
+    return explained(start + '[GIN] 2026/05/28 - 10:00:05 | 200 | 41s | POST "/api/chat"\n' * 50).incidents
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "looking for compatible GPUs",
+        'server config" env="map[CUDA_VISIBLE_DEVICES: HIP_VISIBLE_DEVICES: OLLAMA_LLM_LIBRARY: OLLAMA_MAX_QUEUE:512]',
+        'server config" env="map[CUDA_VISIBLE_DEVICES:-1 OLLAMA_LLM_LIBRARY:cpu]',
+        'discovered GPU libraries" paths="[/usr/lib/ollama/cuda_v12/libcudart.so.12]',
+        "Unable to load cudart library /usr/lib/ollama/libcudart.so.12: your nvidia driver is too old or missing.",
+    ],
+)
+def test_finding_no_gpu_is_a_warning_where_nothing_shows_that_there_is_one(before):
+    assert [(each.severity, each.cause) for each in ollama(before)] == [("warning", "driver_setup")]
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        'server config" env="map[CUDA_VISIBLE_DEVICES:0,1 OLLAMA_MAX_QUEUE:512]',
+        'server config" env="map[CUDA_VISIBLE_DEVICES: HSA_OVERRIDE_GFX_VERSION:10.3.0]',
+        'discovered GPU libraries" paths="[/usr/lib/x86_64-linux-gnu/libcuda.so.550.54]',
+        'inference compute" id=GPU-1 library=cuda compute=8.9 name="NVIDIA GeForce RTX 4090',
+        "amdgpu too old gfx803",
+        "cuda driver library failed to get device context 800",
+    ],
+)
+def test_it_is_a_failure_where_one_is_there_or_was_asked_for(before):
+    assert [(each.severity, each.cause) for each in ollama(before)] == [("failure", "driver_setup")]
+
+
 def test_a_job_that_waits_for_a_gpu_has_failed_until_it_gets_one():
     waiting = "Warning: The following resource request cannot be scheduled right now: {'CPU': 1.0, 'GPU': 1.0}.\n"
     assert [incident.signature for incident in explained(waiting * 3).failures] == ["waits-for-gpu"]
     assert explained(waiting * 3 + training(50)).failures == []
 
 
-def test_a_lost_request_stays_a_failure_however_long_the_server_goes_on():
-    log = "!!! Exception during processing !!! CUDA error: unknown error\n" + "got prompt\n" * 50
-    assert [incident.cause for incident in explained(log).failures] == ["gpu_fault"]
+@pytest.mark.parametrize("words", ["!!! Exception during processing !!! ", "srv  operator(): got exception: "])
+def test_a_lost_request_stays_a_failure_however_long_the_server_goes_on(words):
+    log = "CUDA error: unknown error\n" + training(50)
+    assert [incident.cause for incident in explained(words + log).failures] == ["gpu_fault"]
+
+
+@pytest.mark.parametrize(("words", "severity"), [("OP_REQUIRES failed at a.cc:7 : ", "failure"), ("", "warning")])
+def test_an_error_that_is_about_to_be_raised_is_no_warning(words, severity):
+    log = f"2026-05-28 10:00:00.1: W tensorflow/op_kernel.cc:1828] {words}OOM when allocating tensor with shape[9]\n"
+    assert [(each.severity, each.cause) for each in explained(log).incidents] == [(severity, "gpu_out_of_memory")]
 
 
 @pytest.mark.parametrize(("earlier_exit_code", "root"), [(0, None), (1, "Could not find a config, using the defaults")])

@@ -30,7 +30,7 @@ _GPU_WORK = re.compile(r"(?i)cuda|nccl|cudnn|torch|tensorflow|\bjax|ggml|llama|v
 _ORDINAL = re.compile(r"current device: (\d+)|\bcuda:(\d+)|\bGPU:(\d+)|\[(\d+)\] \S*\s?NCCL WARN")
 _BUG = re.compile(r"-(?:Key|Index|Name|Attribute|Type|Syntax|ZeroDivision|UnboundLocal|ModuleNotFound)Error$")
 _SLURM_FILE = re.compile(r"slurm[-_](\d+)")
-_NO_FACTS = {"part", "rank_pid", "group", "group_rank", "completed", *RANK_FIELDS}
+_NO_FACTS = {"part", "rank_pid", "group", "group_rank", "completed", "lost_request", "raised", *RANK_FIELDS}
 _WHOLE_CRASH_FACTS = {"slurm_job", "recovery", "timeout_ms", "loader_worker"}
 """These hold for a crash whichever of its lines states them."""
 _ADDRESSES = re.compile(r"0x[0-9a-fA-F]+|(?<=pid[ =])\d+")

@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from gpuwhy_correlator.diagnosis.tracebacks import Structure, Traceback
-from gpuwhy_schemas.logs import Line, Signal
+from gpuwhy_schemas.logs import LINES_BEFORE, Line, Signal
 
 # What stands for a signature where structure alone found the line.
 CUT_SHORT, LAST_WORDS, UNKNOWN_ERROR, EXCEPTION = "traceback", "last-words", "unknown-error", "exception-"
@@ -22,10 +22,6 @@ RECOVERY = re.compile(
     r"|\bwill be (?:disabled|skipped|ignored)|\bis disabled\b|\bignoring\b|\bmodule for custom nodes"
     r"|\bprocessing without"
 )
-# A server puts these before the error's own words, and then the line has that error's signature.
-_REQUEST_LOST = re.compile(r"!!! Exception during processing|\bgot exception: ")
-_OP_FAILED = "OP_REQUIRES failed"
-"""TensorFlow logs the error that it is about to raise as a warning."""
 _ABOUT_AN_ERROR = re.compile(r"(?i)error|fail|exception|could ?n|unable|cannot")
 # Code catches these on purpose, so in a chain the exception raised next says more.
 _CONTROL_FLOW = {"KeyError", "AttributeError", "StopIteration", "Empty", "CancelledError", "EndOfStream", "WouldBlock"}
@@ -94,7 +90,7 @@ class RankedLine:
     def loses_work(self) -> bool:
         """Whether work is lost even if the program lives on: a request, or a server's use of its GPU."""
         without_gpu = self.signal.means == "no_gpu" and self.signal.fatal
-        return self.states_a_death or without_gpu or bool(_REQUEST_LOST.search(self.line.message))
+        return self.states_a_death or without_gpu or "lost_request" in self.line.fields
 
     @property
     def uncaught(self) -> bool:
@@ -132,7 +128,9 @@ def rank_lines(lines: list[Line], structure: Structure) -> list[RankedLine]:
         if traceback:
             entry = _exception(index, signal, traceback, lines)
         elif signal and index not in structure.scaffolding:
-            casual = line.level in ("info", "warning") and not (_is_never_mild(signal) or _OP_FAILED in line.text)
+            if signal.means == "no_gpu" and signal.role == "warning" and _expects_a_gpu(lines, index):
+                signal = signal.model_copy(update={"role": "cause", "depth": 2, "fatal": True})
+            casual = line.level in ("info", "warning") and not (_is_never_mild(signal) or "raised" in signal.fields)
             entry = RankedLine(index, line, signal, signal.role == "warning" or casual, signal.fatal)
         else:
             continue
@@ -153,6 +151,13 @@ def _states_a_death(signal: Signal) -> bool:
 def _is_never_mild(signal: Signal) -> bool:
     """A server mentions in passing that it has no GPU, and calls it a fallback."""
     return _states_a_death(signal) or signal.means == "no_gpu"
+
+
+def _expects_a_gpu(lines: list[Line], index: int) -> bool:
+    """Whether the program has just shown that a GPU is there or was asked for. If not, the CPU may be all there is."""
+    since = lines[index].number - LINES_BEFORE
+    before = (line for line in lines[max(0, index - LINES_BEFORE) : index] if line.number >= since)
+    return any("gpu_expected" in line.fields for line in before)
 
 
 def _exception(index: int, signal: Signal | None, traceback: Traceback, lines: list[Line]) -> RankedLine:

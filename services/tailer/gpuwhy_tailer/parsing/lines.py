@@ -100,7 +100,6 @@ def written_at(raw: bytes, origin: Origin, catalogue: Catalogue) -> float | None
 def read_line(number: int, raw: bytes, origin: Origin, catalogue: Catalogue) -> Line:
     text = mask(clean(raw, catalogue))
     prefix = read_prefix(text)
-    signature = catalogue.match(text)
     return Line(
         number=number,
         time=_time(prefix, origin),
@@ -111,5 +110,5 @@ def read_line(number: int, raw: bytes, origin: Origin, catalogue: Catalogue) -> 
         writer=origin.writer or prefix.writer,
         pid=origin.pid or prefix.pid,
         level=prefix.level,
-        signal=signature.signal(text) if signature else None,
+        signal=catalogue.signal(text),
     )

@@ -39,6 +39,7 @@ class Signature(Model):
     ambiguous: bool = False
     kernel: bool = False
     weak: bool = False
+    adds_fields: bool = False
     means: Meaning | None = None
     title: str = ""
     advice: Annotated[list[str], _OneOrMore] = []
@@ -174,5 +175,22 @@ class Catalogue:
         return self._each_once.scan(line)
 
     def match(self, text: str) -> Signature | None:
-        candidates = (self.signatures[index] for index in sorted(i for _, i in self.first_hits(text.encode())))
-        return next((each for each in candidates if each.expressions[0].search(text)), None)
+        return _winner(self._candidates(text), text)
+
+    def signal(self, text: str) -> Signal | None:
+        """That of the signature which wins the line, with what others add to its fields."""
+        candidates = self._candidates(text)
+        if not (candidates and (winner := _winner(candidates, text))):
+            return None
+        signal = winner.signal(text)
+        for each in candidates:
+            if each.adds_fields and each.expressions[0].search(text):
+                signal.fields = each.fields(text) | signal.fields
+        return signal
+
+    def _candidates(self, text: str) -> list[Signature]:
+        return [self.signatures[index] for index in sorted(i for _, i in self.first_hits(text.encode()))]
+
+
+def _winner(candidates: list[Signature], text: str) -> Signature | None:
+    return next((each for each in candidates if not each.adds_fields and each.expressions[0].search(text)), None)
