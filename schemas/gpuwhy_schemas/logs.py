@@ -114,3 +114,6 @@ class Excerpt(Model):
     end_line: int | None = Field(default=None, description="With `at_end`, the number of the stream's last line")
     end_time: float | None = Field(default=None, description="And about when that was written, in Unix seconds")
     job: Job | None = None
+    like: str | None = Field(
+        default=None, description="A saved log that ends as this stream does. Its first signal names its rank"
+    )

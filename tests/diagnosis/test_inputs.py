@@ -12,8 +12,7 @@ import zipfile
 import pytest
 
 import gpuwhy
-from gpuwhy.inputs import archives, families, folders, opening, reading
-from rig.collectives import timed_out, told_to_dump
+from gpuwhy.inputs import archives, folders, opening
 from rig.diagnosing import Pipeline, training
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 3.00 GiB."
@@ -230,22 +229,6 @@ def test_text_pasted_from_a_web_page_gives_what_the_clean_text_does(paste):
         return incident.model_dump(exclude={"id", "context"}), [each for each in incident.context if each.text]
 
     assert verdict(paste("\n" + LOG.decode())) == verdict("\n" + LOG.decode())
-
-
-def test_the_logs_of_many_ranks_give_the_same_verdict_from_fewer_lines(monkeypatch):
-    rows = "".join(f"2026/03/01 10:09:{second:02}.000, 0, 61\n" for second in range(60))
-    files = {f"job/{rank}.log": training(70) + timed_out(rank) for rank in range(30)}
-    files["job/17.log"] = training(70) + told_to_dump(17, 70, 70)
-    write(files | {"job/99.log": f"timestamp, index, temperature.gpu\n{rows}"})
-    whole = gpuwhy.explain("job")
-    for module in families, reading:
-        monkeypatch.setattr(module, "MANY_LOGS", 10)
-    brief = gpuwhy.explain("job")
-    assert [each.rank for each in brief.incidents[0].culprits] == [17]
-    verdicts = [[each.model_dump(exclude={"context"}) for each in one.incidents] for one in (whole, brief)]
-    assert (verdicts[0], whole.inputs) == (verdicts[1], brief.inputs)
-    counted = "SELECT count(*) FROM log_lines WHERE source = 'job/20.log'"
-    assert (whole.database.rows(counted), brief.database.rows(counted)) == ([(62,)], [(7,)])
 
 
 def test_an_endless_line_of_one_error_keeps_the_cause_in_its_middle():

@@ -57,10 +57,11 @@ def as_text(file: Input, folder: Path) -> Input:
         path = written_out(blocks, folder)
         return replace(file, path=path, format=format or file.format)
 
-    if is_dump(file.head) or is_evtx(file.head):
+    if is_dump(head := file.head) or is_evtx(head):
         return file
     for conversion in CONVERSIONS:
-        if conversion.recognise(file.head):
+        if conversion.recognise(head):
             file = rewritten(conversion.text(file), conversion.format)
-    _check_is_text(file.head)
-    return rewritten([pasted.cleaned(file)]) if pasted.is_pasted(file) else file
+            head = file.head
+    _check_is_text(head)
+    return rewritten([pasted.cleaned(file)]) if pasted.is_pasted(file, head) else file

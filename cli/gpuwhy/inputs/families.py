@@ -20,7 +20,7 @@ def families(inputs: list[Input]) -> list[list[Input]]:
         return [[each] for each in inputs]
     alike = defaultdict(list)
     for each in inputs:
-        alike[(each.name.encode() + each.head[:200].partition(b"\n")[0]).translate(None, VARYING)].append(each)
+        alike[(each.name.encode() + each.first_line).translate(None, VARYING)].append(each)
     return list(alike.values())
 
 

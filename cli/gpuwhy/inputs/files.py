@@ -3,9 +3,11 @@
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 HEAD_BYTES = 64 << 10
+FIRST_LINE_BYTES = 200
 COPY_BYTES = 1 << 20
 MOST_FILES = 10_000
 
@@ -28,6 +30,10 @@ class Input:
         """Read each time, since the heads of 10,000 files would take 640 MB."""
         with self.path.open("rb", buffering=0) as file:
             return file.read(HEAD_BYTES)
+
+    @cached_property
+    def first_line(self) -> bytes:
+        return self.head[:FIRST_LINE_BYTES].partition(b"\n")[0]
 
 
 def written_out(blocks: Iterable[bytes], folder: Path) -> Path:

@@ -1,6 +1,7 @@
 """Finds the files of a folder that may be logs, through hidden folders and links, each once."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -12,10 +13,12 @@ from gpuwhy.inputs.not_logs import why_not_folder, why_not_name
 class Folders:
     def __init__(self, skipped: dict[str, str]) -> None:
         self._skipped = skipped
-        self._seen: set[Path] = set()
+        self._seen: set[tuple[Path, str]] = set()
+        self._real_folder = cache(Path.resolve)
 
     def is_new(self, path: Path) -> bool:
-        is_new = (real := path.resolve()) not in self._seen
+        path = path.resolve() if path.is_symlink() or path.name in ("", "..") else path
+        is_new = (real := (self._real_folder(path.parent), path.name)) not in self._seen
         self._seen.add(real)
         return is_new
 

@@ -16,8 +16,7 @@ _ENTITY = re.compile(r"&(?:quot|lt|gt|amp|nbsp|#39|#x27);")
 _SIGNS = [sign.encode() for sign in (*_LOOKALIKES, "```", "~~~", "“", "&quot;", "&lt;", "&gt;", "&nbsp;", "&#")]
 
 
-def is_pasted(file: Input) -> bool:
-    head = file.head
+def is_pasted(file: Input, head: bytes) -> bool:
     # One byte is found many times faster than several.
     is_marked = head.startswith(b"> ") or any(sign[:1] in head and sign in head for sign in _SIGNS)
     return is_marked and file.path.stat().st_size <= MOST_BYTES

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import track
 
 from gpuwhy import Refusal
+from gpuwhy.inputs.alike_logs import Log, alike_logs
 from gpuwhy.inputs.date_order import day_first
 from gpuwhy.inputs.dumps import publish_dumps
 from gpuwhy.inputs.event_logs import as_text_log
@@ -88,19 +89,27 @@ def read_inputs(
 
     with _refusing():
         catalogue = Catalogue(signatures)
-    failure, of_many_ranks = None, {each.name for family in logs if len(family) > MANY_LOGS for each in family}
-    for each in inputs:
+    texts = {
+        each.name: Log(
+            each.name,
+            SavedLog(each.path, each.head, catalogue),
+            Origin(own_stamps=True, near=near or each.modified, zone=zone, day_first=orders.get(each.name, False)),
+        )
+        for each in inputs
         # nvidia-smi's rows share a file with its own errors, and often with a job's output.
-        if each.name not in telemetry or telemetry[each.name].startswith("nvidia-smi"):
-            log = SavedLog(each.path, each.head, catalogue)
-            origin = Origin(
-                own_stamps=True, near=near or each.modified, zone=zone, day_first=orders.get(each.name, False)
-            )
-            excerpts = log.excerpts(each.name, origin, brief=each.name in of_many_ranks)
-            failure = _publish(_with_progress(excerpts, each), spool) or failure
-            if each.name not in telemetry:
-                result.logs.append((each.name, log))
-            read.setdefault(each.name, {"format": each.format or log.format, "records": log.lines})
+        if each.name not in telemetry or telemetry[each.name].startswith("nvidia-smi")
+    }
+    of_many_ranks = [[texts[each.name] for each in family] for family in logs if len(family) > MANY_LOGS]
+    alike = {name: excerpt for family in of_many_ranks for name, excerpt in alike_logs(family).items()}
+    spool.publish(list(alike.values()))
+    failure, brief = None, {log.name for family in of_many_ranks for log in family}
+    for each in (each for each in inputs if each.name in texts):
+        name, log, origin = texts[each.name]
+        if name not in alike:
+            failure = _publish(_with_progress(log.excerpts(name, origin, brief=name in brief), each), spool) or failure
+        if name not in telemetry:
+            result.logs.append((name, log))
+        read.setdefault(name, {"format": each.format or log.format, "records": log.lines})
     if last_sample and failure and UTC in zones and not zone:
         result.notes += align(database, failure, first_sample, last_sample)
     result.inputs = [{"path": each.name, **read[each.name]} for each in everything]
@@ -129,7 +138,7 @@ def _recognise(inputs: list[Input], columns: list[str] | None) -> dict[str, str]
 def _with_events_as_text(
     inputs: list[Input], folder: Path, zone: tzinfo | None, orders: dict[str, bool], notes: list[str]
 ) -> list[Input]:
-    if not (events := {each.name for each in inputs if is_event_log(each.head)}):
+    if not (events := {each.name for each, _ in answers(inputs, lambda each: is_event_log(each.head))}):
         return inputs
     zone = zone or stated_zone(stamp for each in inputs if each.name not in events for stamp in first_stamps(each))
     return [

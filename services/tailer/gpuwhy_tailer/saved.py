@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuwhy_schemas.logs import Excerpt
 from gpuwhy_tailer.excerpts import Block, Excerpter
+from gpuwhy_tailer.outlines import Outline, outline, waking_hits
 from gpuwhy_tailer.parsing import container_logs, journal_dumps
 from gpuwhy_tailer.parsing.lines import Origin
 from gpuwhy_tailer.signatures.catalogue import Catalogue
@@ -45,11 +46,17 @@ class SavedLog:
     def excerpts(self, name: str, origin: Origin, *, brief: bool = False) -> Iterator[list[Excerpt]]:
         """A list, mostly empty, for about each `BLOCK_BYTES` of the file."""
         excerpter = Excerpter(self.catalogue, name, name, ambient=self.format == "nvidia-bug-report", brief=brief)
-        for block in self._journal_blocks() if self.format == "journal" else self._blocks():
-            if block:
-                self.lines += block.lines
-                yield excerpter.take(block, origin)
+        yield from (excerpter.take(block, origin) for block in self._counted_blocks())
         yield excerpter.pause(ended=True)
+
+    def outline(self, origin: Origin) -> Outline | None:
+        """None unless its signals stand near its end."""
+        last = None
+        for block in self._counted_blocks():
+            if last and waking_hits(last, self.catalogue):
+                return None
+            last = block
+        return outline(last, self.lines - last.lines, origin, self.catalogue) if last else None
 
     def last_lines(self, size: int) -> list[bytes]:
         """The whole lines in about the last `size` bytes, as `excerpts` numbers them."""
@@ -62,23 +69,29 @@ class SavedLog:
                 data = self._plain(file.read())
         return data.removesuffix(b"\n").split(b"\n")
 
+    def _counted_blocks(self) -> Iterator[Block]:
+        self.lines = 0
+        for block in filter(None, self._journal_blocks() if self.format == "journal" else self._blocks()):
+            self.lines += block.lines
+            yield block
+
     def _journal_blocks(self) -> Iterator[Block]:
         with self._path.open("rb") as dump:
             yield from (Block.scan(text, self.catalogue) for text in journal_dumps.as_text(dump))
 
-    def _scan(self, offset: int) -> Block | None:
-        data = self._plain(_lines_at(self._path, offset))
+    def _scan(self, lines: bytes) -> Block | None:
+        data = self._plain(lines)
         return Block.scan(data, self.catalogue) if data else None
 
     def _blocks(self) -> Iterator[Block | None]:
         offsets = range(0, self._path.stat().st_size, BLOCK_BYTES)
         if len(offsets) == 1:
-            yield self._scan(0)
+            yield self._scan(self._path.read_bytes())
             return
         with ThreadPoolExecutor(_THREADS) as threads:
             ahead: deque[Future[Block | None]] = deque()
             for offset in offsets:
-                ahead.append(threads.submit(self._scan, offset))
+                ahead.append(threads.submit(lambda at: self._scan(_lines_at(self._path, at)), offset))
                 if len(ahead) > 2 * _THREADS:
                     yield ahead.popleft().result()
             yield from (each.result() for each in ahead)

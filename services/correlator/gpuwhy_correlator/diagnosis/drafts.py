@@ -209,14 +209,17 @@ def episode_of(
     )
 
 
+def slurm_job_in(file_name: str) -> str | None:
+    return named[1] if (named := _SLURM_FILE.search(file_name)) else None
+
+
 def _job(stream: Stream, root: RankedLine, facts: dict[str, str]) -> Job | None:
     job = (stream.job or Job()).model_copy(update={"start": None})
     # With a card's own fault, the driver names whichever process called it last. That may be a monitor.
     if (pid := number_in(facts, "pid")) is not None and root.signal.kernel and root.signal.cause in PROCESS_CAUSES:
         job.pid, job.name = pid, facts.get("process")
-    named = _SLURM_FILE.search(stream.source)
     job.pid = job.pid or root.line.pid
-    job.slurm_job = job.slurm_job or facts.get("slurm_job") or (named[1] if named else None)
+    job.slurm_job = job.slurm_job or facts.get("slurm_job") or slurm_job_in(stream.source)
     return job if job != Job() else None
 
 

@@ -2,6 +2,8 @@
 
 import re
 
+from pydantic import TypeAdapter
+
 from gpuwhy_correlator.diagnosis import rank_lines
 from gpuwhy_correlator.diagnosis.collectives import Blame, blame, ranks_named
 from gpuwhy_correlator.diagnosis.drafts import Episode, is_victim
@@ -15,12 +17,22 @@ from gpuwhy_correlator.storage.lines import LINE, LINES
 from gpuwhy_schemas.collectives import RankDump
 from gpuwhy_schemas.incidents import Culprit, Evidence, Incident
 from gpuwhy_schemas.logs import LINES_AFTER, Line
+from gpuwhy_schemas.model import Model
 
 ONE_HANG_S = 120
 """The ranks of one hang time out and write their dumps within this time of each other."""
 LONGEST_WAIT_S = 3600
 
 _OF_RANKS = re.compile(r"(?i)rank|ChildFailedError")
+_CULPRITS = TypeAdapter(list[Culprit], config=Model.model_config)
+
+
+def other_culprits(database: Database, incident: Incident, leader: Episode) -> list[Culprit]:
+    """In saved logs, nothing but their ranks shows that several logs are one job's."""
+    rows = database.rows(
+        sql("other_culprits"), incident=incident.id, stream=leader.stream, signature=incident.signature
+    )
+    return [each for (listed,) in rows for each in _CULPRITS.validate_json(listed) if each.rank is not None]
 
 
 def name_ranks(database: Database, incident: Incident, leader: Episode, crash: str, parts: list[Part]) -> None:
@@ -69,6 +81,7 @@ def _logs(database: Database, incident: Incident, crash: str, parts: list[Part])
         sql("rank_lines").format(line=LINE),
         incident=incident.id,
         crash=crash,
+        slurm_job=incident.job and incident.job.slurm_job,
         time=incident.time,
         within=ONE_HANG_S,
         after=LINES_AFTER,
@@ -92,17 +105,21 @@ def _take_launchers_word(incident: Incident, summary: list[tuple[int, int, bool]
 
 def _judge(lines: list[Line], dumps: list[RankDump], world: int, *, complete: bool) -> Blame | None:
     logged = rank_lines.standings(lines)
-    dumped = {dump.rank for dump in dumps}
-    others = [standing.model_copy(deep=True) for standing in logged if standing.rank not in dumped]
-    for call in (call for standing in others for state in standing.groups for call in state.calls):
-        call.operation = None  # Lines and dumps spell them differently.
-    from_dumps = blame([*dumps, *others], world) if dumps else None
+    from_dumps = blame(_with_the_undumped(dumps, logged), world) if dumps else None
     if from_dumps and from_dumps.culprits:
         return from_dumps
     if named := rank_lines.named_ranks(lines):
         advice = "Every rank must make the same calls in the same order. Find what kept that rank, or made it skip one."
         return Blame(sentence(f"{ranks_named(named)} held up a collective"), dict.fromkeys(named), advice=[advice])
     return from_dumps or blame(logged, world, complete=complete)
+
+
+def _with_the_undumped(dumps: list[RankDump], logged: list[RankDump]) -> list[RankDump]:
+    dumped = {dump.rank for dump in dumps}
+    others = [standing.model_copy(deep=True) for standing in logged if standing.rank not in dumped]
+    for call in (call for standing in others for state in standing.groups for call in state.calls):
+        call.operation = None  # Lines and dumps spell them differently.
+    return [*dumps, *others]
 
 
 def _with_stacks(found: Blame | None, seen: Blame) -> Blame:

@@ -57,9 +57,6 @@ def combine(crashes: list[list[Episode]]) -> tuple[Episode, Incident]:
         if episode.draft.host and incident.host and episode.draft.host != incident.host:
             incident.victims = sorted({*incident.victims, episode.draft.host})
         incident.historic &= episode.draft.historic
-    # In saved logs, nothing but their ranks shows that several logs are one job's.
-    for episode in (crash[0] for crash in repeats if not crash[0].owner and crash[0].stream != leader.stream):
-        incident.culprits += [culprit for culprit in episode.draft.culprits if culprit.rank is not None]
     incident.story = incident.story[:STORY_LINES]
     if all(line.time for line in incident.story):
         incident.story.sort(key=lambda line: line.time or 0)

@@ -5,6 +5,7 @@ the crashes that are the very same failure again. The result does not depend on 
 """
 
 import math
+import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -25,6 +26,7 @@ from gpuwhy_correlator.incidents.links import (
     waited_s,
 )
 from gpuwhy_schemas.causes import MACHINE_CAUSES
+from gpuwhy_schemas.jobs import Job
 
 REPEAT_S = 600
 """The same failure after a longer time is a new incident, with readings and an alert of its own."""
@@ -32,6 +34,8 @@ IN_ONE_JOB_S = 60
 """A job's ranks and launcher report one crash within this time, by clocks that may disagree."""
 CANDIDATES = 200
 """A victim looks for its cause among so many of the nearest crashes."""
+
+_NUMBERS = re.compile(r"[0-9a-f.]+")
 
 Crash = list[Episode]
 """The witnesses of one occurrence, the leading one first."""
@@ -71,7 +75,7 @@ def group(episodes: list[Episode], *, named_together: bool, repeat_s: float) -> 
     crashes = {crash[0].key: crash for crash in witnesses.all()}
     leaders = sorted((crash[0] for crash in crashes.values()), key=_order)
     incidents = _Sets(leaders)
-    for pair in _repeats(leaders, crashes, repeat_s):
+    for pair in (*_repeats(leaders, crashes, repeat_s), *_ranks_in_their_own_logs(leaders)):
         incidents.join(*pair)
     return [[crashes[leader.key] for leader in incident] for incident in incidents.all()]
 
@@ -188,6 +192,25 @@ def _repeats(leaders: list[Episode], crashes: dict[str, Crash], repeat_s: float)
             latest[sameness] = episode
 
 
+def _ranks_in_their_own_logs(leaders: list[Episode]) -> Iterator[tuple[Episode, Episode]]:
+    """Ranks that died of one error together, though each gave its own numbers, and no job is recorded."""
+    latest: dict[Hashable, Episode] = {}
+    for episode in (each for each in leaders if each.lost and not each.owner and each.rank is not None):
+        draft, job = episode.draft, episode.draft.job or Job()
+        places = [(each.frame.file, each.frame.function) for each in draft.culprits[:1] if each.frame]
+        words = None if _is_known(episode) else (_NUMBERS.sub("", episode.message), *places)
+        where = draft.host, card(episode), _NUMBERS.sub("", episode.source), job.slurm_job, job.container, job.user
+        earlier, latest[draft.signature, words, where] = latest.get((draft.signature, words, where)), episode
+        is_another = earlier and earlier.rank != episode.rank and earlier.stream != episode.stream
+        if earlier and is_another and (seconds_apart(earlier, episode) or 0) <= IN_ONE_JOB_S:
+            yield earlier, episode
+
+
+def _is_known(episode: Episode) -> bool:
+    """An error that no signature knows has its own words for a title."""
+    return not episode.message.startswith(episode.draft.title) or not episode.lost
+
+
 def _sameness(crash: Crash) -> Iterator[Hashable]:
     """Keys that a crash shares with those that are the very same failure."""
     leader = crash[0]
@@ -205,7 +228,7 @@ def _sameness(crash: Crash) -> Iterator[Hashable]:
     # A known error is the same whatever its numbers. Any other is known only by its words, and where it was raised.
     frames = [culprit.frame.model_dump_json() for culprit in draft.culprits[:1] if culprit.frame]
     words = leader.message, *frames
-    is_known = draft.title != leader.message[: len(draft.title)] or not leader.lost
+    is_known = _is_known(leader)
     if owner:
         program = (owner.command or owner.id, owner.user, *owner.cards) if leader.lost else owner.id
         yield what, program, None if is_known else words

@@ -13,7 +13,7 @@ from gpuwhy_correlator.evidence.window import AFTER_S, BEFORE_S
 from gpuwhy_correlator.health.warnings import STANDING
 from gpuwhy_correlator.incidents import join
 from gpuwhy_correlator.incidents.advising import add_advice
-from gpuwhy_correlator.incidents.blaming import name_ranks
+from gpuwhy_correlator.incidents.blaming import name_ranks, other_culprits
 from gpuwhy_correlator.incidents.combining import combine, place_culprits, precedence
 from gpuwhy_correlator.incidents.filing import file_episodes
 from gpuwhy_correlator.incidents.grouping import REPEAT_S
@@ -117,6 +117,8 @@ class IncidentStore:
             filter(None, (job_of[each.key] for each in (leader, *witnesses) if each.draft.host == draft.host)), None
         )
         status = self._add_jobs(draft, own, list(dict.fromkeys(job_ids or [])))
+        if any(culprit.rank is not None for each in episodes if not each.owner for culprit in each.draft.culprits):
+            draft.culprits += other_culprits(self._database, draft, leader)
         name_ranks(self._database, draft, leader, crash_of[leader.key], self._jobs.parts_of(own))
         only_victims = is_victim(draft.cause, leader.weight)
         if not is_hang(leader):

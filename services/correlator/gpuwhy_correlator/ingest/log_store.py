@@ -8,6 +8,7 @@ from gpuwhy_correlator.diagnosis.drafts import Episode, Stream
 from gpuwhy_correlator.diagnosis.endings import ending_episode, ending_key, signal_name
 from gpuwhy_correlator.diagnosis.episodes import read_episodes
 from gpuwhy_correlator.diagnosis.job_log import AFTERMATH_LINES, LONGEST_WAIT_S
+from gpuwhy_correlator.diagnosis.tracebacks import rank_of
 from gpuwhy_correlator.incidents.job_store import ARRIVAL_S, REPORT_S, JobStore, Part
 from gpuwhy_correlator.storage.database import Database, sql
 from gpuwhy_correlator.storage.lines import LINE, LINES
@@ -29,6 +30,7 @@ class LogStore:
         """Those that have had a signal, or have ended."""
         self._rows: list[dict[str, Any]] = []
         self._repeats: list[dict[str, Any]] = []
+        self._alike: list[dict[str, Any]] = []
         self._unread: set[str] = set()
 
     @property
@@ -41,6 +43,11 @@ class LogStore:
 
     def take(self, excerpt: Excerpt, host: str | None, time: float | None) -> None:
         """`time` is for lines that have none."""
+        if excerpt.like:
+            rank = rank_of(excerpt.lines[0]) if excerpt.lines else None
+            lines = LINES.dump_json(excerpt.lines, exclude_defaults=True).decode()
+            self._alike.append({"stream": excerpt.like, "source": excerpt.source, "rank": rank, "lines": lines})
+            return
         name = f"{host}/{excerpt.stream}" if host else excerpt.stream
         for line in excerpt.lines:
             line.time = line.time or time
@@ -78,13 +85,14 @@ class LogStore:
         """`jobs` are those that have changed."""
         self._database.insert("recent.log_lines", self._rows)
         self._database.insert("state.repeats", self._repeats)
+        self._database.insert("state.alike_logs", self._alike)
         logs = {(part.host, source) for part in jobs for source in part.status.logs}
         self._unread |= (
             {name for name, each in self._streams.items() if (each.host, each.source) in logs} if logs else set()
         )
         streams = [self._streams[name] for name in sorted(self._unread)]
         repeated = sorted({row["stream"] for row in self._repeats} & self._streams.keys() - self._unread)
-        self._rows, self._repeats, self._unread = [], [], set()
+        self._rows, self._repeats, self._alike, self._unread = [], [], [], set()
         changes = self._read(streams[:READ_TOGETHER], repeated) if streams or repeated else {}
         for at in range(READ_TOGETHER, len(streams), READ_TOGETHER):
             changes |= self._read(streams[at : at + READ_TOGETHER], [])
@@ -97,7 +105,7 @@ class LogStore:
     def forget(self, before: float) -> None:
         """The streams that have said nothing of note since then."""
         old = [name for name, stream in self._streams.items() if (stream.last_time or before) < before]
-        for table in ("streams", "repeats") if old else ():
+        for table in ("streams", "repeats", "alike_logs") if old else ():
             self._database.rows(f"DELETE FROM state.{table} WHERE list_contains($old, stream)", old=old)
         for name in old:
             del self._streams[name]

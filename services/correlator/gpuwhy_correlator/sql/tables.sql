@@ -25,6 +25,9 @@ CREATE TABLE IF NOT EXISTS state.streams (stream VARCHAR, detail VARCHAR);
 -- How many lines the tailer left out because they repeat the one at `line`.
 CREATE TABLE IF NOT EXISTS state.repeats (stream VARCHAR, line BIGINT, signature VARCHAR, pci VARCHAR, count BIGINT, time TIMESTAMPTZ);
 
+-- Saved logs that end as `stream` does. `rank` is that of the first line, and `lines` is a JSON list of Line.
+CREATE TABLE IF NOT EXISTS state.alike_logs (stream VARCHAR, source VARCHAR, rank BIGINT, lines VARCHAR);
+
 -- Each rank's latest flight-recorder dump, as a RankDump in JSON. `job` is the id on its host.
 CREATE TABLE IF NOT EXISTS state.rank_dumps (key VARCHAR, job VARCHAR, time TIMESTAMPTZ, detail VARCHAR);
 

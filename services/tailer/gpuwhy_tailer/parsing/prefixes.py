@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from gpuwhy_schemas.logs import Level
+from gpuwhy_tailer.parsing.alternatives import Alternatives
 from gpuwhy_tailer.parsing.stamps import stamp_at
 
 MOST_PIECES = 10
@@ -18,23 +19,20 @@ _SYSLOG = re.compile(
     r"(?:(?P<kernel>kernel)|(?P<writer>[\w@./()-]+)\[(?P<pid>\d{1,9})\]): ?"
 )
 _SYSLOG_WITHOUT_PID = re.compile(rf"(?!{_LEVEL}\b)(?P<host>[A-Za-z0-9][\w.-]*) (?P<writer>[A-Za-z][\w@.-]*): ")
-_PIECES = [
-    re.compile(pattern)
-    for pattern in (
-        r"(?:<\d>|kern *:\w+ *: )?\[ *(?P<uptime>\d{1,9}\.\d{6})\] ?(?:\[ *[TC]\d+\] )?",
-        r"\d{1,3},\d+,(?P<microseconds>\d{1,16}),[-c+][^;]*;",
-        r"kern *:\w+ *: |\[ *\+\d+\.\d{6}\] | ?(?P<kernel>kernel): ?",
-        rf" ?(?:- |\| |level=)?[\[<]? ?{_LEVEL} *[\]>]?(?::[\w.]+:| -| \||:|\b|(?<=\])) ?",
-        r" ?\[(?P<level>[IWEF]|trace|debug|info|warn|warning|error|critical)(?:\] ?| (?=\S+:\d+\])|:(?=onnx))",
-        r"(?P<level>[IWEF]) (?=\S+:\d+\])",
-        r" ?\[?[\w./\\:-]+\.\w{1,3}:\d+(?::\w+)?\] ?|source=\S+ ",
-        r"\[(?:rank ?\d+|default\d+|\w+:\d+|\d+|\d+,\d+)\](?:<std\w+>)?: ?",
-        r"\([\w .:-]+ pid=\d+[^)]*\) ?",
-        rf"(?!{_LEVEL}\b)(?P<writer>[A-Za-z][\w.-]+) +\| ",
-        r"(?:std(?:out|err) [FP]| *\d{1,4}:|[a-z][\w-]*\d:|\d+(?:\.\d+){3}:) ",
-        r" ?\[[A-Za-z_][\w .=/:-]{0,40}\] ?|- [\w.]+ - |- ",
-    )
-]
+_PIECES = Alternatives(
+    r"(?:<\d>|kern *:\w+ *: )?\[ *(?P<uptime>\d{1,9}\.\d{6})\] ?(?:\[ *[TC]\d+\] )?",
+    r"\d{1,3},\d+,(?P<microseconds>\d{1,16}),[-c+][^;]*;",
+    r"kern *:\w+ *: |\[ *\+\d+\.\d{6}\] | ?(?P<kernel>kernel): ?",
+    rf" ?(?:- |\| |level=)?[\[<]? ?{_LEVEL} *[\]>]?(?::[\w.]+:| -| \||:|\b|(?<=\])) ?",
+    r" ?\[(?P<level>[IWEF]|trace|debug|info|warn|warning|error|critical)(?:\] ?| (?=\S+:\d+\])|:(?=onnx))",
+    r"(?P<level>[IWEF]) (?=\S+:\d+\])",
+    r" ?\[?[\w./\\:-]+\.\w{1,3}:\d+(?::\w+)?\] ?|source=\S+ ",
+    r"\[(?:rank ?\d+|default\d+|\w+:\d+|\d+|\d+,\d+)\](?:<std\w+>)?: ?",
+    r"\([\w .:-]+ pid=\d+[^)]*\) ?",
+    rf"(?!{_LEVEL}\b)(?P<writer>[A-Za-z][\w.-]+) +\| ",
+    r"(?:std(?:out|err) [FP]| *\d{1,4}:|[a-z][\w-]*\d:|\d+(?:\.\d+){3}:) ",
+    r" ?\[[A-Za-z_][\w .=/:-]{0,40}\] ?|- [\w.]+ - |- ",
+)
 _WARNING = re.compile(r"\s*(?:\S+:\d+: \w*Warning: |\S+ \(\d+\) : warning :|\W{0,4}(?:[\w.-]+: )?(?i:warn(?:ing)?)\b)")
 _LEVELS: dict[str, Level] = {"W": "warning", "E": "error", "F": "error", "C": "error"}
 
@@ -83,7 +81,7 @@ def read_prefix(text: str) -> Prefix:
     for _ in range(MOST_PIECES):
         if _take_stamp(prefix, text):
             continue
-        if not (piece := next(filter(None, (each.match(text, prefix.end) for each in _PIECES)), None)):
+        if not (piece := _PIECES.match(text, prefix.end)):
             break
         prefix.take(piece)
         if prefix.uptime_s is not None and not prefix.writer and (syslog := _SYSLOG.match(text, prefix.end)):

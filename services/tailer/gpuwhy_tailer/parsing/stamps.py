@@ -3,6 +3,8 @@
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
+from gpuwhy_tailer.parsing.alternatives import Alternatives
+
 _MONTH_S = 31 * 86400
 # The journal and syslog write month names in the machine's language.
 _MONTHS = {
@@ -30,29 +32,24 @@ _CLOCK = r"(?P<H>\d\d):(?P<M>\d\d):(?P<S>\d\d)(?:[.,](?P<fraction>\d{1,9}))?"
 _CLOCK_OF_12 = _CLOCK.replace(r"<H>\d\d", r"<H>\d\d?") + r" (?P<half>[AP])M"
 _ZONE = r"(?: ?(?P<zone>Z\b|UTC\b|GMT\b|[+-]\d\d:?\d\d\b))?"
 _NAME = r"(?P<name>[^\W\d]{3,5}|\d\d?[月월])"
-_SPELLINGS = [
-    re.compile(pattern)
-    for pattern in (
-        rf"(?:[A-Z][a-z]{{2}} )?(?P<year>\d{{4}})[-/](?P<month>\d\d)[-/](?P<day>\d\d)(?:[T_:-]| - | ){_CLOCK}{_ZONE}",
-        r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d) (?P<H>\d\d):(?P<M>\d\d)",
-        rf"(?:[^\W\d]{{2,3}}\.? +)?{_NAME}\.? +(?P<day>\d\d?) {_CLOCK}(?: (?P<year>20\d\d)\b)?",
-        rf"(?P<month>\d\d)(?P<either>/)(?P<day>\d\d)/(?P<year>\d{{4}})[ -]{_CLOCK}(?![.,\d]* [AP]M)",
-        rf"(?P<month>\d\d?)(?P<either>/)(?P<day>\d\d?)/(?P<year>\d{{4}}) {_CLOCK_OF_12}",
-        rf"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>20\d\d) {_CLOCK}",
-        rf"(?P<month>\d\d)[-/](?P<day>\d\d) {_CLOCK}",
-        r"0000 00:00:(?P<epoch>\d{10}\.\d+)",
-        rf"(?P<year>20\d\d)?(?P<month>\d\d?)(?P<day>\d\d) {_CLOCK}",
-        r"(?P<epoch>1\d{9}\.\d{3,9})\b",
-        r"\d\d:\d\d:\d\d(?:[.,-]\d{1,9})?",
-    )
-]
+_SPELLINGS = Alternatives(
+    rf"(?:[A-Z][a-z]{{2}} )?(?P<year>\d{{4}})[-/](?P<month>\d\d)[-/](?P<day>\d\d)(?:[T_:-]| - | ){_CLOCK}{_ZONE}",
+    r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d) (?P<H>\d\d):(?P<M>\d\d)",
+    rf"(?:[^\W\d]{{2,3}}\.? +)?{_NAME}\.? +(?P<day>\d\d?) {_CLOCK}(?: (?P<year>20\d\d)\b)?",
+    rf"(?P<month>\d\d)(?P<either>/)(?P<day>\d\d)/(?P<year>\d{{4}})[ -]{_CLOCK}(?![.,\d]* [AP]M)",
+    rf"(?P<month>\d\d?)(?P<either>/)(?P<day>\d\d?)/(?P<year>\d{{4}}) {_CLOCK_OF_12}",
+    rf"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>20\d\d) {_CLOCK}",
+    rf"(?P<month>\d\d)[-/](?P<day>\d\d) {_CLOCK}",
+    r"0000 00:00:(?P<epoch>\d{10}\.\d+)",
+    rf"(?P<year>20\d\d)?(?P<month>\d\d?)(?P<day>\d\d) {_CLOCK}",
+    r"(?P<epoch>1\d{9}\.\d{3,9})\b",
+    r"\d\d:\d\d:\d\d(?:[.,-]\d{1,9})?",
+)
 
 
 def stamp_at(text: str, position: int) -> re.Match[str] | None:
-    for spelling in _SPELLINGS:
-        if (match := spelling.match(text, position)) and ("name" not in spelling.groupindex or _month(match["name"])):
-            return match
-    return None
+    match = _SPELLINGS.match(text, position)
+    return match if match and ("name" not in match.re.groupindex or _month(match["name"])) else None
 
 
 def _month(name: str) -> int | None:

@@ -12,7 +12,7 @@ from gpuwhy_tailer.windows.times import Clock
 LONGEST_TEXT_BYTES = 500 << 20
 """Text is read whole. A full System log is 20 MB, and about five times that as XML."""
 FIRST_BYTES = 16 << 10
-"""Events begin within these. Looking further would slow down a folder of thousands of job logs."""
+"""Events begin within these."""
 _SIGNS = [sign.encode() for sign in (*tables.KNOWN_SOURCES, "Provider", "TimeGenerated")]
 _QUOTE_MARK = re.compile(rb"^> ?")
 _DIRECTION_MARKS = dict.fromkeys(map(ord, "\ufeff\u200e\u200f\0"))
