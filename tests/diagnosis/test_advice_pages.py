@@ -36,6 +36,7 @@ COMPUTED = {
 COMPUTED |= {"logger_system"}
 
 
+@cache
 def situation_of(log):
     """As the pipeline finds it, but with no database, which would take a minute for all the examples."""
     excerpter = Excerpter(catalogue(), "log", "log")
@@ -84,6 +85,25 @@ def test_every_failure_that_a_signature_names_gets_advice():
             ):
                 bare.add(signature.id)
     assert bare == set()
+
+
+ONLY_ON_LINUX = re.compile(
+    r"sudo |dmesg|journalctl|systemctl|ulimit|\bLD_|`(?:df|free|ldd|lsof|chmod|rocminfo|rocm-smi)\b"
+    r"|OOM killer|add swap|pcie_aspm|iommu=|amdgpu\.|linux-firmware|nvidia_uvm|nouveau|modprobe|build-essential|\bgdb"
+    r"|/(?:dev|etc|usr|tmp)\b|expandable_segments:True"
+)
+
+
+def test_where_the_system_is_unknown_a_step_for_linux_says_so():
+    examples = [(each.example, []) for each in ENTRIES if each.example]
+    examples += [(example, each.advice) for each in catalogue().signatures if each.cause for example in each.example]
+    steps = set()
+    for example, stated in examples:
+        if (situation := situation_of(example)) and not situation.get("system"):
+            steps |= {*stated, *(situation.say(step) for each in entries(PAGES, situation) for step in each.steps)}
+    for_linux = [step for step in steps if step and ONLY_ON_LINUX.search(step)]
+    assert for_linux
+    assert [step for step in for_linux if not re.search("Linux|Windows|Docker|container", step)] == []
 
 
 def test_masking_secrets_changes_no_step():
