@@ -89,7 +89,9 @@ def ollama(before):
     ],
 )
 def test_finding_no_gpu_is_a_warning_where_nothing_shows_that_there_is_one(before):
-    assert [(each.severity, each.cause) for each in ollama(before)] == [("warning", "driver_setup")]
+    (incident,) = ollama(before)
+    assert (incident.severity, incident.cause) == ("warning", "driver_setup")
+    assert incident.advice[0].startswith("If this machine has no GPU, nothing is wrong.")
 
 
 @pytest.mark.parametrize(
