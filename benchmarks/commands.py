@@ -1,6 +1,7 @@
 """What `run` adds to a job, and `check`, `jobs` and `inspect` as whole commands. --scale multiplies the load."""
 
 import os
+import statistics
 import subprocess
 import sys
 
@@ -11,17 +12,20 @@ from rig.nvml import BUSY, Nvml
 from rig.recorder import GPUWHY
 from rig.stage import Stage
 
-# It computes without a pause, prints its share of the output after each step, and reports how much it got done.
+# It computes without a pause, prints its share of the output after each step, and reports the share of its time
+# in which it computed. Steps a second would drown in the machine's own changes of speed.
 PRINTING_JOB = """
 import os, sys, time
 rate, seconds = map(float, sys.argv[1:3])
-start, steps, printed = time.perf_counter(), 0, 0
+start, steps, printed, computing = time.perf_counter(), 0, 0, 0
 while (spent := time.perf_counter() - start) < seconds:
+    computing -= time.thread_time()
     sum(range(100_000))
+    computing += time.thread_time()
     steps += 1
     line = b"2026-03-01 10:00:00 INFO trainer: step %d loss 1.2345 lr 3.0e-04 grad_norm 0.98\\n" % steps
     printed += os.write(1, line * int((rate * spent - printed) / len(line)))
-print(steps / spent, file=open(sys.argv[3], "a"))
+print(computing / spent, file=open(sys.argv[3], "a"))
 """
 
 
@@ -33,8 +37,8 @@ def around_a_job(folder, env):
     rate, paces = 10 * given.scale, [folder / "ours", folder / "bare"]
     ours, bare = ([*python, PRINTING_JOB, f"{rate}e6", str(given.seconds), pace] for pace in paces)
     with (folder / "output").open("wb") as output:
-        beside, alone = best_of(2, [*run, *ours], bare, env=env, stdout=output)
-    with_us, without = (max(map(float, pace.read_text().split())) for pace in paces)
+        beside, alone = best_of(given.runs, [*run, *ours], bare, env=env, stdout=output)
+    with_us, without = (statistics.median(map(float, pace.read_text().split())) for pace in paces)
     figure(f"run: slows a job that prints {rate} MB/s by", "%", 100 * (1 - with_us / without), most=0.5)
     figure("Its CPU meanwhile, start included", "% of a core", 100 * (beside.cpu_s - alone.cpu_s) / given.seconds)
 

@@ -14,8 +14,8 @@ from typing import NamedTuple
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from gpuwhy_correlator.diagnosis.complaints import COMPLAINT_WORD
 from gpuwhy_correlator.diagnosis.line_model import FAILURE, WEIGHTS, features
+from gpuwhy_schemas.logs import COMPLAINT_WORD
 from gpuwhy_tailer.parsing.lines import Origin, read_line
 from gpuwhy_tailer.passages import VARYING
 from gpuwhy_tailer.signatures.catalogue import Catalogue

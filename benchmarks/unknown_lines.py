@@ -10,8 +10,9 @@ from pathlib import Path
 
 from accuracy import numbered_lines, read_log
 
-from gpuwhy_correlator.diagnosis.complaints import COMPLAINT_WORD, shape
+from gpuwhy_correlator.diagnosis.complaints import shape
 from gpuwhy_correlator.diagnosis.line_model import failure_chance
+from gpuwhy_schemas.logs import COMPLAINT_WORD
 from gpuwhy_tailer.parsing.lines import Origin, read_line
 from gpuwhy_tailer.signatures.catalogue import Catalogue
 

@@ -36,6 +36,13 @@ LINES_BEFORE = 60
 LINES_AFTER = 40
 FRAME = r'File "|│|\bin <|-> \d+ '
 """A line of a traceback. `LINES_AFTER` counts from the last of them."""
+COMPLAINT_WORD = re.compile(
+    r"(?i)\b(?:errors?|fail(?:s|ed|ure)?|fatal|cannot|can't|could ?n[o']t|unable to|invalid|not found|no such"
+    r"|unsupported|not supported|unknown|denied|corrupt\w*|mismatch\w*|incompatible|exceed(?:s|ed)|abort(?:s|ed|ing)"
+    r"|too (?:large|small|long|many|big)|requires|must (?:be|have|match)|missing|does not exist|not enough"
+    r"|insufficient)\b|\bno module named|\bexpected\b.{1,120}\bbut (?:got|found)"
+)
+"""If a log falls silent on one of these, its last lines are sent too."""
 RANK_FIELDS = frozenset({"sequence", "enqueued", "waited_ms", "peer_gone"})
 """A signal with one of these says where one rank stood. It is sent even if its surroundings are left out."""
 REDRAWN = " [...] "

@@ -12,7 +12,7 @@ from gpuwhy_schemas.jobs import Job, JobStatus, Rank
 from gpuwhy_tailer import streams
 from gpuwhy_tailer.plugin import Chunk, Origin
 from rig import recorder
-from rig.diagnosing import NOW, Pipeline, catalogue
+from rig.diagnosing import NOW, Pipeline, catalogue, training
 from rig.logs import random_chunks, random_log
 from rig.tailing import append
 
@@ -69,6 +69,16 @@ def test_any_log_in_any_chunks_with_restarts_anywhere_gives_the_same_incidents(s
         live.feed("app.log", b"", 1, job, ended=True)
         live.send([JobStatus(job=job, end=NOW + 1, exit_code=log.exit_code)] if job else [])
         assert verdicts(live.incidents) == verdicts(saved)
+
+
+@pytest.mark.parametrize("last_words", ["Invalid tensor layout for projection", "ERROR: the mesh has no devices"])
+def test_a_log_that_falls_silent_on_a_complaint_is_judged_like_a_saved_one(last_words, tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "SILENCE_S", -1)
+    (tmp_path / "app.log").write_bytes(data := f"{training(100)}{last_words}\n".encode())
+    followed, live = streams.Streams(catalogue(), {}), Pipeline()
+    live.send([*followed.take(Chunk("app.log", data, origin=Origin(time=NOW))), *followed.notice_silences()])
+    assert [each.root_line.text for each in live.incidents] == [last_words]
+    assert verdicts(live.incidents) == verdicts(gpuwhy.explain(tmp_path / "app.log").incidents)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::10])

@@ -6,10 +6,10 @@ last of them is sent all the same. So which lines decide does not depend on chun
 
 import re
 import zlib
-from base64 import b64decode, b64encode, b85decode
-from collections import Counter, deque
+from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from time import monotonic
 from typing import Any
@@ -17,6 +17,7 @@ from typing import Any
 import orjson
 
 from gpuwhy_schemas.logs import FRAME, LINES_AFTER, LINES_BEFORE, RANK_FIELDS, Excerpt, Line
+from gpuwhy_tailer.held_lines import HELD_BYTES, HeldLines, complaint_in
 from gpuwhy_tailer.parsing.json_lines import unfold
 from gpuwhy_tailer.parsing.lines import (
     LONGEST_LINE,
@@ -39,9 +40,6 @@ NEW_EPISODE_S = 600
 HELD_BACK_S = 10
 """While a log repeats itself, the newest repeat is sent this often."""
 NEWEST_LINES = 10
-HELD_BYTES = 32_000
-ROUTINE_TIMES = 5
-"""A line that comes so often, but for its numbers, is the work's routine. So many of them show the work going on."""
 EXCERPT_LINES = 50
 """So many of the longest lines still fit in one NATS message."""
 
@@ -60,7 +58,6 @@ _CODE_BYTES = 40
 """A code that matters follows a hit within so many bytes."""
 _MOST_CACHED_HITS = 2000
 _FRAME = re.compile(FRAME.encode())
-_TROUBLE = (b"error", b"fail", b"fatal", b"abort", b"exception", b"killed", b"cannot", b"could not", b"unable")
 _RANK_AND_NUMBERS = re.compile(rb"(?i)rank ?\d+|(?:SeqNum=|work: |GUID )-?\d+")
 _TELLING_FIELDS = ("xid", "pci", "pid", "part")
 
@@ -100,8 +97,7 @@ class Excerpter:
         self._count = 0
         self._origin = Origin()
         self._last_words = b""
-        self._held: deque[RawLine] = deque(maxlen=LINES_BEFORE)
-        """The newest lines that are in no passage and were not sent. A later signal will want them."""
+        self._held = HeldLines()
         self._passage: Passage | None = None
         self._previous: Passage | None = None
         """The repeat before the passage, if both are held back."""
@@ -138,7 +134,7 @@ class Excerpter:
             for group in groups
         ]
         following = max(0, LINES_AFTER - self._quiet) if passage else 0
-        trouble = [word.decode() for word in _TROUBLE if word in self._last_words][:1]
+        trouble = [self._complaint]
         packed = b64encode(zlib.compress(orjson.dumps([*lines, self._owes_a_line, trouble]), level=1))
         return orjson.dumps([self._count, following, packed.decode()]).decode()
 
@@ -149,10 +145,8 @@ class Excerpter:
         if isinstance(packed, list):  # Release 0.1.0 kept only the newest lines.
             held, unsent = [[*line, None, 1, None] for line in packed], []
         else:
-            # An older checkpoint is in base 85. In base 64, zlib's header starts with an `e`.
-            decode = b64decode if packed.startswith("e") else b85decode
-            held, unsent, self._owes_a_line, trouble = orjson.loads(zlib.decompress(decode(packed)))
-            self._last_words = "".join(trouble).lower().encode()
+            held, unsent, self._owes_a_line, trouble = orjson.loads(zlib.decompress(b64decode(packed)))
+            self._last_words = "".join(trouble).encode()
         held, self._out = (
             [
                 ((number, text.encode(), Origin(time, own_stamps, writer=writer)), count, example)
@@ -160,7 +154,8 @@ class Excerpter:
             ]
             for group in (held, unsent)
         )
-        self._held.extend(raw for raw, *_ in held)
+        for (number, raw, origin), *_ in held:
+            self._held.add([raw], number, origin)
         self._send_held(NEWEST_LINES)
         if following:
             self._passage, self._quiet = Passage([], sent=0), LINES_AFTER - following
@@ -170,9 +165,13 @@ class Excerpter:
         """Whether `pause(impatient=True)` has more to say."""
         return (self._passage is not None and self._passage.sent is None) or self._owes_an_end
 
+    @cached_property
+    def _complaint(self) -> str:
+        return complaint_in(self._last_words)
+
     @property
     def _owes_an_end(self) -> bool:
-        return not self._blank.ambient and not self._owes_a_line and any(word in self._last_words for word in _TROUBLE)
+        return not self._blank.ambient and not self._owes_a_line and bool(self._complaint)
 
     def feed(self, data: bytes, origin: Origin, *, sample: bool = True) -> list[Excerpt]:
         return self.take(Block.scan(data, self._catalogue), origin, sample=sample) if data else []
@@ -181,7 +180,8 @@ class Excerpter:
         if monotonic() > self._refill_at:
             self._ordinary, self._silences, self._refill_at = 0, 0, monotonic() + _ALLOWANCE_S
         self._origin = origin
-        self._last_words = (self._last_words + block.data[-_LAST_WORDS_BYTES:].lower())[-_LAST_WORDS_BYTES:]
+        self._last_words = (self._last_words + block.data[-_LAST_WORDS_BYTES:])[-_LAST_WORDS_BYTES:]
+        vars(self).pop("_complaint", None)
         data, last_number, done = block.data, self._count + block.lines, 0
         for start, end, hit in self._signals(block):
             if hit.alone:
@@ -279,14 +279,14 @@ class Excerpter:
                 last.before[:0] = self._previous.tail
             last.tail = last.lines[len(last.lines) - min(self._quiet, QUIET_LINES // 2) :]
             self._previous = last
-        self._held.clear()
+        self._held = HeldLines()
         self._had_signal = True
         self._passage, self._passage_time = Passage(before), written or self._passage_time
         return self._passage
 
     def _lines_before(self) -> list[RawLine]:
         # Between passages, the routine lines show that the work recovered.
-        return _without_routine(list(self._held)) if self._brief and not self._had_signal else list(self._held)
+        return self._held.without_routine() if self._brief and not self._had_signal else list(self._held)
 
     def _judge(self, passage: Passage) -> None:
         passage.examples = self._repetition.earlier(passage)
@@ -340,18 +340,13 @@ class Excerpter:
         if start < end:
             start = max(start, data.rfind(b"\n", start, max(start, end - HELD_BYTES)) + 1)
             raws = data[start : end - 1].rsplit(b"\n", LINES_BEFORE)[-LINES_BEFORE:]
-            self._held.extend(
-                (number, raw if len(raw) <= LONGEST_LINE else clean(raw, self._catalogue).encode(), self._origin)
-                for number, raw in enumerate(raws, last_number - len(raws) + 1)
-            )
-            size = sum(len(raw) for _, raw, _ in self._held)
-            while size > HELD_BYTES:
-                size -= len(self._held.popleft()[1])
+            if max(map(len, raws)) > LONGEST_LINE:
+                raws = [raw if len(raw) <= LONGEST_LINE else clean(raw, self._catalogue).encode() for raw in raws]
+            self._held.add(raws, last_number, self._origin)
         self._count = last_number
 
     def _send_held(self, most: int) -> None:
-        newest = [self._held.pop() for _ in range(min(most, len(self._held)))]
-        self._out += [(raw, 1, None) for raw in reversed(newest)]
+        self._out += [(raw, 1, None) for raw in self._held.take_newest(most)]
 
     def _send_newest(self) -> None:
         """The rate-limited tail of ordinary output. It is there to be read, and decides nothing."""
@@ -387,14 +382,3 @@ class Excerpter:
 
 def _is_full(passage: Passage, hit: Hit) -> bool:
     return len(passage.lines) >= (LONG_PASSAGE if hit == passage.hits[0][0] else LONGEST_PASSAGE)
-
-
-def _without_routine(before: list[RawLine]) -> list[RawLine]:
-    """From the first line that is unlike the others."""
-    text = b"\n".join([raw for _, raw, _ in before]).lower()
-    if any(word in text for word in _TROUBLE):
-        return before
-    shapes = text.translate(None, VARYING).split(b"\n")
-    times = Counter(shapes)
-    routine = next((at for at, shape in enumerate(shapes) if times[shape] < ROUTINE_TIMES), len(shapes))
-    return before[max(0, min(routine, len(before) - ROUTINE_TIMES)) :]

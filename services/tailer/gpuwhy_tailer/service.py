@@ -30,6 +30,8 @@ log = logging.getLogger("gpuwhy")
 # The least time between commits.
 URGENT_COMMIT_S = 0.02
 PROGRESS_COMMIT_S = 0.2
+HISTORIC_COMMIT_S = 1.0
+"""Nobody waits for what was written before the first start, and each commit has the incidents judged again."""
 
 TICK_S = 0.25
 START_S = 2.0
@@ -101,7 +103,7 @@ class _Tailer:
         match item := delivery.item:
             case Chunk():
                 second = item.record_id and self._deduplicator.is_second(delivery.plugin, item.record_id)
-                self._add([] if second else self._excerpts(item), item.urgent)
+                self._add([] if second else self._excerpts(item), item.urgent, historic=item.origin.historic)
             case SourceHealth():
                 self._heartbeats.report(delivery.plugin, item)
             case Owner(source, job):
@@ -122,11 +124,12 @@ class _Tailer:
             reason = f"its lines could not be read ({type(problem).__name__})"
             return [gap(encodable(str(chunk.source)), reason, time.time(), time.time())]
 
-    def _add(self, bodies: Sequence[Body], urgent: bool = False) -> None:
+    def _add(self, bodies: Sequence[Body], urgent: bool = False, *, historic: bool = False) -> None:
         self._bodies += bodies
         excerpts = [body for body in bodies if isinstance(body, Excerpt)]
         urgent |= any(line.signal for excerpt in excerpts for line in excerpt.lines)
-        self._commit_at = min(self._commit_at, self._committed + (URGENT_COMMIT_S if urgent else PROGRESS_COMMIT_S))
+        delay_s = HISTORIC_COMMIT_S if historic else URGENT_COMMIT_S if urgent else PROGRESS_COMMIT_S
+        self._commit_at = min(self._commit_at, self._committed + delay_s)
 
     def _commit(self, stop: threading.Event) -> None:
         """While the spool takes nothing, nothing more is read: the lines wait in their logs."""

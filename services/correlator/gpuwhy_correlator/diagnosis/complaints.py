@@ -3,7 +3,7 @@
 import re
 
 from gpuwhy_correlator.diagnosis.line_model import failure_chance
-from gpuwhy_schemas.logs import Line
+from gpuwhy_schemas.logs import COMPLAINT_WORD, Line
 
 FAINT = 0.1
 """From this chance on, a line is worth showing."""
@@ -12,12 +12,6 @@ PLAIN = 0.3
 SURE = 0.85
 """It can show by itself that there was a failure."""
 
-COMPLAINT_WORD = re.compile(
-    r"(?i)\b(?:errors?|fail(?:s|ed|ure)?|fatal|cannot|can't|could ?n[o']t|unable to|invalid|not found|no such"
-    r"|unsupported|not supported|unknown|denied|corrupt\w*|mismatch\w*|incompatible|exceed(?:s|ed)|abort(?:s|ed|ing)"
-    r"|too (?:large|small|long|many|big)|requires|must (?:be|have|match)|missing|does not exist|not enough"
-    r"|insufficient)\b|\bno module named|\bexpected\b.{1,120}\bbut (?:got|found)"
-)
 _VARYING = re.compile(r"0x[0-9a-f]+|\d+")
 _COUNTS_ERRORS = re.compile(
     r"(?i)\b(?:0|no|without) (?:errors?|fail)"

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 
-from gpuwhy_correlator.diagnosis.complaints import COMPLAINT_WORD, PLAIN, SURE, complaint, shape
+from gpuwhy_correlator.diagnosis.complaints import PLAIN, SURE, complaint, shape
 from gpuwhy_correlator.diagnosis.output import ADJACENT_LINES, Output
 from gpuwhy_correlator.diagnosis.ranking import LAST_WORDS, RECOVERY, UNKNOWN_ERROR, RankedLine
-from gpuwhy_schemas.logs import LINES_BEFORE, Line, Signal
+from gpuwhy_schemas.logs import COMPLAINT_WORD, LINES_BEFORE, Line, Signal
 
 SUSPECT_LINES = 6
 """How far above a wrapper an unknown complaint may stand."""

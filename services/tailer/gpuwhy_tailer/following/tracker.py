@@ -5,14 +5,14 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpuwhy_schemas.text import encodable
 from gpuwhy_tailer.following.cursor import Cursor, inode, opened
 from gpuwhy_tailer.following.globs import Group
 from gpuwhy_tailer.following.log_file import LogFile
 from gpuwhy_tailer.following.rotation import Folder, may_be_copy, unrotated
-from gpuwhy_tailer.plugin import Context, Item, gap
+from gpuwhy_tailer.plugin import Chunk, Context, Item, gap
 
 MOST_DORMANT = 1000
 LIVE_S = 5
@@ -134,6 +134,7 @@ class Tracker:
         for file in self.by_path.values():
             file.copies.clear()
         new = [here for key, here in found.items() if key not in self._files]
+        positions: dict[str, Any] = {}
         for path, group, status in sorted(new, key=lambda here: len(here.path)):  # Originals before their copies.
             original = self.by_path.get(unrotated(path))
             if original and original.cursor.path != path and may_be_copy(path, original.cursor):
@@ -144,7 +145,9 @@ class Tracker:
             cursor.historic_until = status.st_size if historic else 0
             file = self._files[cursor.inode] = self.by_path[path] = LogFile(cursor)
             self._queue(file, status)
-            yield file.checkpoint()
+            positions |= file.checkpoint().positions
+        if positions:
+            yield Chunk("", positions=positions)
 
     def _queue(self, file: LogFile, status: os.stat_result) -> None:
         if file.backlog_until is None:
