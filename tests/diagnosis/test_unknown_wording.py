@@ -6,6 +6,7 @@ import pytest
 
 import gpuwhy
 from gpuwhy_schemas.jobs import Job, JobStatus
+from gpuwhy_schemas.telemetry import GpuInventory
 from rig import recorder as commands
 from rig.diagnosing import NOW, Pipeline, catalogue, explained, training
 
@@ -107,6 +108,15 @@ def test_finding_no_gpu_is_a_warning_where_nothing_shows_that_there_is_one(befor
 )
 def test_it_is_a_failure_where_one_is_there_or_was_asked_for(before):
     assert [(each.severity, each.cause) for each in ollama(before)] == [("failure", "driver_setup")]
+
+
+@pytest.mark.parametrize(("with_a_card", "severity"), [("box", "failure"), ("other", "warning")])
+def test_it_is_a_failure_on_a_host_whose_cards_are_recorded(with_a_card, severity):
+    live = Pipeline()
+    live.send([GpuInventory.of([{"time": NOW - 60, "gpu_uuid": "GPU-1", "name": "RTX 4090"}])], with_a_card)
+    live.write('level=INFO source=gpu.go:377 msg="no compatible GPUs were discovered"\n', host="box")
+    (incident,) = live.incidents
+    assert (incident.severity, "nothing is wrong" in incident.advice[0]) == (severity, severity == "warning")
 
 
 def test_a_job_that_waits_for_a_gpu_has_failed_until_it_gets_one():

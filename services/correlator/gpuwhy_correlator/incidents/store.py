@@ -21,10 +21,11 @@ from gpuwhy_correlator.incidents.hang_outcome import is_hang, with_hang
 from gpuwhy_correlator.incidents.job_store import JobStore, Part
 from gpuwhy_correlator.storage.database import Database, sql
 from gpuwhy_schemas.causes import MACHINE_CAUSES
-from gpuwhy_schemas.incidents import Incident, Quote
+from gpuwhy_schemas.incidents import Evidence, Incident, Quote
 from gpuwhy_schemas.jobs import Job, JobStatus, short_id
 
 _ANY_FINDING = "SELECT 1 FROM state.incidents WHERE id NOT IN (SELECT incident FROM state.episodes) LIMIT 1"
+_ANY_CARD = "SELECT 1 FROM gpus WHERE host IS NOT DISTINCT FROM $host LIMIT 1"
 
 MOST_FORMER_IDS = 20
 DESCRIBED_JOBS = 20
@@ -103,6 +104,9 @@ class IncidentStore:
         if hang:
             leader, draft = with_hang(hang, leader, draft)
         draft.id, draft.severity = name, "failure" if leader.lost and not leader.incidental else "warning"
+        if "wants_any_gpu" in draft.facts and self._database.rows(_ANY_CARD, host=draft.host):
+            draft.severity = "failure"
+            draft.evidence.append(Evidence(kind="supports", text="The readings show that this machine has a GPU."))
 
         count, last_time = next(total[1:] for total in totals if total[0] == draft.signature)
         if draft.signature == SUDDEN_STOP:
