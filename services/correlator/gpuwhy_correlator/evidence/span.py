@@ -146,8 +146,12 @@ class Span:
     @cached_property
     def rises(self) -> list[Rise]:
         """The error counters that moved. A link that went down counts as `nvlink_down`."""
-        rows = self.rows(sql("rises"), keys=keys) if (keys := self._screen(sql("changed_counters"))) else []
+        keys = [*self._with_changed_counters(), *self._screen(sql("changed_links"))]
+        rows = self.rows(sql("rises"), keys=keys) if keys else []
         return [Rise(self.cards[key], *rest) for key, *rest in rows if key in self.cards]
+
+    def _with_changed_counters(self) -> list[str]:
+        return self._screen(sql("changed_counters"))
 
     @cached_property
     def has_dcgm(self) -> bool:

@@ -56,6 +56,10 @@ class Window(Span):
         names = [name for name, *_ in self.database.connection.description]
         return {row[0]: dict(zip(names, row, strict=True)) for row in rows}
 
+    def _with_changed_counters(self) -> list[str]:
+        """Among thousands of cards, a second pass over the samples would take half as long again."""
+        return [key for key, steps in self._samples.items() if min(steps["counters_low"]) < max(steps["counters_high"])]
+
     def around(self, card: Card, reading: str) -> Series:
         """A column of `gpu_samples` over the whole window."""
         if not (samples := self._samples.get(card.key)):

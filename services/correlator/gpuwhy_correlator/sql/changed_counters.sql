@@ -4,7 +4,3 @@ HAVING min(ecc_corrected) < max(ecc_corrected) OR min(ecc_uncorrected) < max(ecc
     OR min(remapped_rows) < max(remapped_rows) OR min(remap_pending) < max(remap_pending)
     OR min(remap_failed) < max(remap_failed) OR min(pcie_replays) < max(pcie_replays)
     OR min(pcie_errors) < max(pcie_errors)
-UNION
-SELECT gpu_uuid FROM readings WHERE $during AND metric IN ('nvlink_active', 'nvlink_errors_total')
-GROUP BY 1, part, metric
-HAVING min(value) < max(value)
