@@ -1,6 +1,7 @@
 """One correlator on one core, taking 4,096 cards at 10 Hz through NATS, with 15 minutes already stored.
 
 Meanwhile one host logs a failure every second or two. The run spans a thorough look and several sealings.
+`--scale` lengthens it, since more cards would take more correlators. At 10, failures fill the rules' whole window.
 """
 
 import asyncio
@@ -53,7 +54,8 @@ def time_failures(logs, snapshot, until):
 
 
 given = options(__doc__, cards=4096, seconds=90)
-folder, hosts = scratch(), given.cards * given.scale // CARDS_A_HOST
+given.seconds *= given.scale
+folder, hosts = scratch(), given.cards // CARDS_A_HOST
 fill_window(folder / "data", hosts * CARDS_A_HOST)
 logs, signatures = empty_logs(folder, given.seconds)
 node = {"GPUWHY_SIGNATURES": signatures, "GPUWHY_HOST": "host0"}

@@ -1,4 +1,7 @@
-"""From a line written to its incident in gpuwhy.duckdb, as a stock client sees it, while 8 busy cards are recorded."""
+"""From a line written to its incident in gpuwhy.duckdb, as a stock client sees it, while 8 busy cards are recorded.
+
+`--scale` multiplies the cards.
+"""
 
 import multiprocessing
 import os
@@ -55,8 +58,8 @@ def bare_syncs(path, count):
 given = options(__doc__, lines=50)
 for mode in MODES:
     for flood in (False, True):
-        with Machine(scratch(), busy=True) as machine:
-            logs, signatures = empty_logs(machine.folder, given.lines * given.scale)
+        with Machine(scratch(), busy=True, scale=given.scale) as machine:
+            logs, signatures = empty_logs(machine.folder, given.lines)
             stack = machine.record(mode, GPUWHY_SIGNATURES=signatures)
             with flooding(machine.folder / "logs/flood.log") if flood else nullcontext():
                 time.sleep(3)

@@ -1,4 +1,7 @@
-"""The memory of `gpuwhy up` while it takes a day of 8 busy cards and of a job's log, as fast as it can."""
+"""The memory of `gpuwhy up` while it takes a day of 8 busy cards and of a job's log, as fast as it can.
+
+`--scale` multiplies the days.
+"""
 
 import sys
 import time
