@@ -6,6 +6,7 @@ import json
 import os
 import socket
 import stat
+import sys
 import tempfile
 from contextlib import ExitStack, chdir, closing, contextmanager
 from pathlib import Path
@@ -14,14 +15,17 @@ import pytest
 
 from gpuwhy import Refusal
 from gpuwhy.recording import find_data_dir
+from gpuwhy_bus.folder import wake_consumer
 from gpuwhy_bus.spool import Spool
+from gpuwhy_correlator.batcher import COMMIT_ROWS
 from gpuwhy_correlator.storage.requests import ask_for_snapshot
 from gpuwhy_correlator.storage.snapshot import attach
 from gpuwhy_schemas.settings import Settings
 from gpuwhy_schemas.subjects import INCIDENTS
+from gpuwhy_schemas.telemetry import HostSamples
 from rig.numbered import numbered
 from rig.recorder import Recorder, gpuwhy, query, wait_for
-from rig.store import opened
+from rig.store import START, opened
 
 CRASH = "RuntimeError: CUDA error: an illegal memory access was encountered\n"
 NOBODY = 65534
@@ -83,6 +87,16 @@ def test_a_review_is_up_to_date_with_a_recorder_and_without(tmp_path):
     spool.publish([numbered(4)])
     assert len(query(tmp_path, "FROM readings")) == 4
     assert len(published(tmp_path, "readings")) == 3
+
+
+def test_a_flood_of_readings_is_sealed_before_the_clock_asks_for_it(tmp_path):
+    start = "from gpuwhy_correlator import service as s; s.WATCH_S, s.WATCH_BYTES = 3600, 100_000"
+    launcher = [sys.executable, "-c", f"{start}; from gpuwhy.main import main; main()"]
+    with Recorder(tmp_path, command="correlator", launcher=launcher):
+        Spool(tmp_path / "spool/a.db", "box").publish([HostSamples(time=[START] * COMMIT_ROWS)])
+        wake_consumer(tmp_path)
+        wait_for(lambda: len(published(tmp_path, "host_samples")) == COMMIT_ROWS)
+        assert published(tmp_path, "recent.host_samples") == []
 
 
 def test_a_kill_loses_nothing_that_was_published_even_if_the_spool_is_gone(tmp_path):

@@ -23,6 +23,8 @@ log = logging.getLogger("gpuwhy")
 
 WATCH_S = 15
 """How often it checks for silent hosts, rules that are due and rows to seal."""
+WATCH_BYTES = 32 << 20
+"""Or sooner, once so much has come unsealed. That is 250,000 samples, and sealing them holds up a failure for 0.3 s."""
 PUBLISH_S = 60
 """How often a snapshot is published when no incident has changed and nobody has asked."""
 ACKNOWLEDGE_S = 300
@@ -87,6 +89,7 @@ class _Loop:
         self._batcher = EventBatcher(history.database, book=Book(settings.advice))
         self._causes = dict(self._database.rows("SELECT id, cause FROM incidents ORDER BY time"))
         self._watch_at = self._tidy_at = self._rested_at = self._acknowledge_at = 0.0
+        self._unsealed_bytes = 0
         self._unacknowledged_bytes, self._most_unacknowledged = 0, UNACKNOWLEDGED_SHARE * settings.spool_mb * 2**20
 
     def run(self, stop: threading.Event) -> None:
@@ -99,7 +102,7 @@ class _Loop:
                 self._publish(settle=asked)
                 if asked:
                     self._requests.answer()
-            if time.monotonic() >= self._watch_at:
+            if time.monotonic() >= self._watch_at or self._unsealed_bytes >= WATCH_BYTES:
                 self._do_periodic_work()
         self._consumer.flush()
         self._drain()
@@ -109,7 +112,9 @@ class _Loop:
 
     def _receive(self, timeout_s: float) -> list[bytes]:
         events = self._consumer.receive(timeout_s)
-        self._unacknowledged_bytes += sum(map(len, events))
+        size = sum(map(len, events))
+        self._unsealed_bytes += size
+        self._unacknowledged_bytes += size
         if self._unacknowledged_bytes >= self._most_unacknowledged:
             self._acknowledge_at = 0
         return events
@@ -119,6 +124,7 @@ class _Loop:
 
     def _do_periodic_work(self) -> None:
         self._watch_at, now = time.monotonic() + WATCH_S, time.time()
+        self._unsealed_bytes = 0
         if self._consumer.current:
             self._batcher.notice_silence(now)
         if look := self._consumer.current and self._rules.due(now):
@@ -142,7 +148,8 @@ class _Loop:
 
     def _publish(self, settle: bool) -> None:
         self._batcher.take([], commit=True, settle=settle)
-        self._retention.seal_from(BULKY_ROWS, time.time())
+        if self._retention.seal_from(BULKY_ROWS, time.time()):
+            self._unsealed_bytes = 0
         started = time.thread_time()
         publish(self._database, self._data_dir)
         self._published.set()
