@@ -34,10 +34,12 @@ def time_calls(rounds):
 
         return call
 
-    watch = Watch(Card(0, pynvml.nvmlDeviceGetHandleByIndex(0)), defaultdict(list))
+    card = Card(0, pynvml.nvmlDeviceGetHandleByIndex(0))
+    watch = Watch(card, card.inventory() | {"driver_version": None}, defaultdict(list))
     pynvml._nvmlGetFunctionPointer = timed
     for _ in range(rounds):
-        watch.sample(time.time())
+        watch.sample(time.time(), busy=True)
+        watch.read_bursts()
         for periodic in watch.periodic_reads:
             periodic.read()
         time.sleep(0.1)

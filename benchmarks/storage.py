@@ -3,7 +3,7 @@
 import subprocess
 
 from harness import figure, options, scratch
-from harness.readings import columns, record
+from harness.readings import WITH_BURSTS, columns, record
 
 from gpuwhy_correlator.storage.database import literal
 from gpuwhy_correlator.storage.retention import DAY_S
@@ -11,14 +11,16 @@ from rig.nats import TOOLS
 from rig.store import START, opened
 
 CARDS = 8
-SEAL_S = 250
+SEAL_S = 60
+"""As often as a recorder seals so many cards' samples."""
 
-given = options(__doc__, seconds=7000)
+given = options(__doc__, seconds=7200)
 folder, seconds = scratch(), given.seconds * given.scale
-metrics = ", ".join(f"{name}::DOUBLE AS {name}" for name in list(columns(START, 1, 1))[2:])
+names = [*list(columns(START, 1, 1))[2:], "power_min_w", "power_max_w"]
+metrics = ", ".join(f"{name}::DOUBLE AS {name}" for name in names)
 with opened(folder / "data") as store:
     for start in range(START, START + seconds, SEAL_S):
-        store.tidy(record(store, start, SEAL_S, CARDS))
+        store.tidy(record(store, start, SEAL_S, CARDS, WITH_BURSTS))
     store.tidy(START + seconds + DAY_S)
     ours, rows = sum(segment.bytes for segment in store.history.segments()), store.count()
     # A block of Prometheus spans two hours, and promtool reads its whole input once for each.

@@ -9,6 +9,10 @@ from gpuwhy_correlator.storage.retention import SEAL_ROWS
 from rig.store import opened
 
 QUERY = Path(__file__).with_suffix(".sql").read_text()
+WITH_BURSTS = f"""SELECT *, floor(power_w) - hash(time, gpu_uuid, 'low') % 200 AS power_min_w,
+    ceil(power_w) + hash(time, gpu_uuid, 'high') % 200 AS power_max_w
+FROM ({QUERY})"""
+"""With the power buffer's two columns, for a load that swings by up to 200 W each way within every sample."""
 _INVENTORY = f"""INSERT INTO recent.gpu_inventory BY NAME
 SELECT time, host, gpu_uuid, (row_number() OVER () - 1) % 8 AS gpu_index, 88 AS max_operating_temperature_c
 FROM ({QUERY})"""
@@ -18,9 +22,9 @@ def describe_cards(store, start, cards):
     store.database.rows(_INVENTORY, start=start, cards=cards, rows=cards)
 
 
-def record(store, start, seconds, cards):
+def record(store, start, seconds, cards, query=QUERY):
     """Stores and seals them, and returns the time at which they end."""
-    insert = f"INSERT INTO recent.gpu_samples BY NAME {QUERY}"
+    insert = f"INSERT INTO recent.gpu_samples BY NAME {query}"
     store.database.rows(insert, start=start, cards=cards, rows=cards * 10 * seconds)
     store.history.seal(["gpu_samples"], start + seconds)
     return start + seconds

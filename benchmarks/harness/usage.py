@@ -1,5 +1,6 @@
 """What groups of processes cost over one stretch of time."""
 
+import statistics
 import time
 from collections import Counter
 from typing import NamedTuple
@@ -7,6 +8,8 @@ from typing import NamedTuple
 import psutil
 
 WARM_UP_S = 20
+MEMORY_READINGS = 15
+"""Memory rises for a moment with each snapshot and each look by the rules, so its median is taken."""
 
 
 class Usage(NamedTuple):
@@ -43,7 +46,11 @@ def measure(seconds, *groups):
     """A usage for each group, which is its processes and the NVML that they call."""
     time.sleep(WARM_UP_S)
     before = [_counters(*group) for group in groups]
-    time.sleep(seconds)
-    for group, earlier in zip(groups, before, strict=True):
+    started, memory = time.monotonic(), []
+    for reading in range(1, MEMORY_READINGS + 1):
+        time.sleep(max(0, started + seconds * reading / MEMORY_READINGS - time.monotonic()))
+        memory.append([pss_mb(processes) for processes, _ in groups])
+    seconds = time.monotonic() - started
+    for group, earlier, sizes in zip(groups, before, zip(*memory, strict=True), strict=True):
         cpu, written, calls = ((new - old) / seconds for new, old in zip(_counters(*group), earlier, strict=True))
-        yield Usage(100 * cpu, pss_mb(group[0]), written * 86400 / 1e9, calls)
+        yield Usage(100 * cpu, statistics.median(sizes), written * 86400 / 1e9, calls)

@@ -1,6 +1,6 @@
 """How a spool stores routine events: as what sets each apart from an earlier one of its kind.
 
-A synced commit writes every page that it touches, and the collector makes five a second. Packed like this, a report
+A synced commit writes every page that it touches, and the collector makes four a second. Packed like this, a report
 of eight cards takes about a tenth of its size.
 """
 
@@ -10,7 +10,7 @@ import zlib
 from gpuwhy_schemas.events import Body
 from gpuwhy_schemas.health import MachineReading
 from gpuwhy_schemas.lifecycle import Heartbeat
-from gpuwhy_schemas.telemetry import Batch
+from gpuwhy_schemas.telemetry import Batch, GpuSamples
 
 SCHEMA = "CREATE TABLE IF NOT EXISTS examples (era INTEGER, kind TEXT, event BLOB, PRIMARY KEY (era, kind));"
 ERA_EVENTS = 1000
@@ -26,12 +26,14 @@ def pack(database: sqlite3.Connection, sequence: int, body: Body, event: bytes) 
     if not isinstance(body, Batch | Heartbeat | MachineReading):
         return event
     era = sequence // ERA_EVENTS
-    if not (example := database.execute(_EXAMPLE, (era, body.kind)).fetchone()):
+    # A report is best told from one that is as long. An idle card's first makes a poor example for a busy one's.
+    kind = f"{body.kind}{len(body.time)}" if isinstance(body, GpuSamples) else body.kind
+    if not (example := database.execute(_EXAMPLE, (era, kind)).fetchone()):
         database.execute("DELETE FROM examples WHERE era < (SELECT min(sequence) FROM events) / ?", (ERA_EVENTS,))
         example = (event[:_WINDOW_BYTES],)
-        database.execute("INSERT INTO examples VALUES (?, ?, ?)", (era, body.kind, *example))
+        database.execute("INSERT INTO examples VALUES (?, ?, ?)", (era, kind, *example))
     packer = zlib.compressobj(zdict=example[0])
-    return _MARK + body.kind.encode() + _MARK + packer.compress(event) + packer.flush()
+    return _MARK + kind.encode() + _MARK + packer.compress(event) + packer.flush()
 
 
 def unpack(database: sqlite3.Connection, sequence: int, stored: bytes) -> bytes:

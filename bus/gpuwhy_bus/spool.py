@@ -21,6 +21,8 @@ log = logging.getLogger("gpuwhy")
 
 EVENT_BYTES = 1_000_000
 """A larger event is split, to fit the 1 MiB that NATS takes by default."""
+WAL_BYTES = 8 << 20
+"""Over so long a log most pages are used several times, and a checkpoint writes each only once."""
 
 # Both spare the disk: a commit rewrites whole pages, and some builds of SQLite overwrite what is deleted.
 _PRAGMAS = "PRAGMA page_size=512; PRAGMA secure_delete=OFF; PRAGMA synchronous=FULL; PRAGMA cache_size=-256;"
@@ -52,6 +54,7 @@ class Spool:
         self._db.executescript(_PRAGMAS)
         (page_bytes,) = self._db.execute("PRAGMA page_size").fetchone()  # An older spool keeps its own.
         self._db.execute(f"PRAGMA max_page_count={(limit_mb << 20) // page_bytes}")
+        self._db.execute(f"PRAGMA wal_autocheckpoint={WAL_BYTES // page_bytes}")
         if create:
             # A spool that was deleted starts again at 1, so its successor must be another producer.
             name = f"{path.stem if path else 'memory'}-{uuid.uuid4().hex[:12]}"

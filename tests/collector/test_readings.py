@@ -1,3 +1,4 @@
+import os
 import statistics
 import time
 from itertools import pairwise
@@ -6,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from pynvml import c_nvmlSample_t, c_nvmlValue_t
 
+from gpuwhy_collector.nvml import sampler
 from gpuwhy_collector.nvml.bursts import PowerBuffer
 from gpuwhy_schemas.jobs import JobStatus
 from rig.nvml import BUSY, NO_PERMISSION, Nvml, Ramp, instance
@@ -84,7 +86,28 @@ def test_the_pace_follows_the_work(collector, nvml):
     nvml.set(0, **BUSY)
     wait_for(lambda: len(times(utilization_percent=98)) >= 20)
     assert step(times(utilization_percent=98)) < 0.5
-    assert all(len(set(batch.time)) <= 2 for batch in collector.bodies("gpu_samples")[-5:])
+    assert all(len(set(batch.time)) <= 3 for batch in collector.bodies("gpu_samples")[-5:])
+
+
+def test_busy_cards_get_ten_samples_and_four_reports_a_second(monkeypatch):
+    def wait(seconds):
+        clock.now += seconds
+        running.stopping = clock.now > 60
+
+    clock, samples, reports = SimpleNamespace(now=0), [], []
+    monkeypatch.setattr(sampler, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(sampler, "take_standard_output", lambda: os.open(os.devnull, os.O_WRONLY))
+    running = sampler.Sampler()
+    card = SimpleNamespace(read_utilization=lambda: None)
+    running._watches = [SimpleNamespace(answering=True, identity={}, card=card, in_use=lambda: True, periodic_reads=[])]
+    running._told_to_stop = SimpleNamespace(wait=wait)
+    running._sample = lambda *_: samples.append(clock.now)
+    running._send = lambda *_: reports.append(clock.now)
+    running._loop()
+    running._output.close()
+    assert (len(samples), len(reports)) == (pytest.approx(600, abs=1), pytest.approx(240, abs=1))
+    assert set(reports) <= set(samples)
+    assert max(later - earlier for earlier, later in pairwise(reports)) == pytest.approx(0.25)
 
 
 def test_a_burst_between_two_samples_is_kept(collector, nvml):

@@ -56,6 +56,6 @@ if __name__ == "__main__":
         from gpuwhy_correlator import service
         from gpuwhy_correlator.storage import retention
 
-        service.WATCH_S, retention.SEAL_ROWS, retention.MERGE_FILES = 0.1, 20, 3
+        service.WATCH_S, retention.SEAL_ROWS, retention.SNAPSHOT_ROWS, retention.MERGE_FILES = 0.1, 20, 5, 3
     wiring._collect = count
     raise SystemExit(main())

@@ -1,7 +1,7 @@
 import time
 
 from gpuwhy_correlator.storage.history import GRACE_S
-from gpuwhy_correlator.storage.retention import DAY_S, MERGE_FILES, SEAL_ROWS, SEAL_S
+from gpuwhy_correlator.storage.retention import DAY_S, MERGE_FILES, SEAL_ROWS, SEAL_S, SNAPSHOT_ROWS
 from gpuwhy_correlator.storage.snapshot import attach
 from rig.store import START, opened
 
@@ -18,6 +18,15 @@ def test_tables_are_sealed_when_large_or_overdue_but_the_inventory_never(tmp_pat
         assert (store.count(), store.count("recent.gpu_samples")) == (SEAL_ROWS + 15, 0)
         store.tidy(START + 400 * DAY_S)
         assert (store.count(), store.count("gpus")) == (0, 1)
+
+
+def test_a_minute_of_busy_cards_is_sealed_before_the_routine_snapshot(tmp_path):
+    with opened(tmp_path) as store:
+        for rows, unsealed in ((SNAPSHOT_ROWS - 1, SNAPSHOT_ROWS - 1), (1, 0)):
+            store.samples(START, rows, step=0.01)
+            store.tidy(START + 60)
+            assert store.count("recent.gpu_samples") == unsealed
+        assert store.count() == SNAPSHOT_ROWS
 
 
 def test_rows_with_no_time_survive_sealing(tmp_path):

@@ -41,6 +41,9 @@ class Pause:
         booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
         return request.st_mtime if request.st_ctime > booted else 0
 
+    def requested(self) -> bool:
+        return self.deadline() >= time.time()
+
     def set_deadline(self, deadline: float) -> None:
         os.utime(self._request, (deadline, deadline))
 
@@ -48,7 +51,7 @@ class Pause:
     def lease(self) -> Iterator[IO[bytes] | None]:
         """Leave to open NVML, or None during a pause. It lasts as long as any process has the file open."""
         with self._lock.open("rb", buffering=0) as lock:
-            yield lock if _take(lock, fcntl.LOCK_SH) and self.deadline() < time.time() else None
+            yield lock if _take(lock, fcntl.LOCK_SH) and not self.requested() else None
 
     def active(self) -> bool:
         with self.lease() as lease:

@@ -13,6 +13,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import cycle
 from typing import Any
 
 import orjson
@@ -23,17 +24,19 @@ from gpuwhy_collector.nvml.card import Card
 from gpuwhy_collector.nvml.device import attempt, fit_process_entries, now, take_standard_output
 from gpuwhy_collector.nvml.watch import Watch
 
-BUSY_S = 0.1
 IDLE_S = 1
 GLANCE_S = 0.25
 """Between idle samples, one cheap call a card notices work starting."""
-BUSY_HOLD_S = 0.2
-"""Each report becomes a synced commit. This leaves 0.1 s for the disk within the 0.3 s that a power cut may lose."""
+BUSY_HOLD_S = 0.25
+"""Each report becomes a synced commit. This leaves 0.05 s for the disk within the 0.3 s that a power cut may lose."""
+BUSY_STEPS_S = [BUSY_HOLD_S / samples for samples in (2, 3) for _ in range(samples)]
+"""Ten samples a second, spaced so that each report ends with a fresh one."""
 IDLE_HOLD_S = 5
 LINGER_S = 5
 GRACE_S = 1.5
 MAX_XIDS_A_TICK = 64
-SLACK_S = BUSY_S / 2
+SLACK_S = 0.03
+"""What is due within this time is done now."""
 _NEWS = {"xids", "errors", "answering", "mig_sight"}
 
 
@@ -123,6 +126,7 @@ class Sampler:
 
     def _loop(self) -> None:
         tick = time.monotonic()
+        busy_steps_s = cycle(BUSY_STEPS_S)
         sampled = flushed = busy_until = float("-inf")
         # With no card left, only a new process can find out what became of the driver.
         while not self.stopping and any(watch.answering is not False for watch in self._watches):
@@ -132,14 +136,14 @@ class Sampler:
             if any(watch.in_use() for watch in self._watches):
                 busy_until = tick + LINGER_S
             busy = tick < busy_until
-            step_s, sample_s, hold_s = (BUSY_S, BUSY_S, BUSY_HOLD_S) if busy else (GLANCE_S, IDLE_S, IDLE_HOLD_S)
-            if tick - sampled > sample_s - SLACK_S:
+            step_s, hold_s = (next(busy_steps_s), BUSY_HOLD_S) if busy else (GLANCE_S, IDLE_HOLD_S)
+            if busy or tick - sampled > IDLE_S - SLACK_S:
                 sampled = tick
                 self._sample(busy)
-                # While busy, an Xid waits for the next report, which is at most one sample away.
-                if not busy or tick - flushed > hold_s - SLACK_S:
+                cannot_wait = tick + (step_s if busy else IDLE_S) > flushed + hold_s + SLACK_S
+                if cannot_wait or not busy:  # While busy, an Xid waits for the next report.
                     self._read_xids()
-                if tick - flushed > hold_s - SLACK_S or self._report.keys() & _NEWS:
+                if cannot_wait or self._report.keys() & _NEWS:
                     flushed = tick
                     self._send(busy, hold_s)
             self._read_due(busy, until=tick + step_s)

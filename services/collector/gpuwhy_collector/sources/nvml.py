@@ -48,7 +48,8 @@ class _SamplerRunner:
         try:
             while not stop.is_set():
                 yield from self._batches.jobs()
-                if self._pause.active():
+                # While a sampler has its lease, nobody can hold the lock.
+                if self._pause.requested() if self._child else self._pause.active():
                     yield from self._end("paused")
                     self._close_samplers()
                     yield _PAUSED

@@ -14,7 +14,8 @@ from gpuwhy_schemas.settings import Settings
 DAY_S = 86_400
 SEAL_ROWS = 20_000
 SEAL_S = 300
-"""Each snapshot writes all unsealed rows again."""
+SNAPSHOT_ROWS = 4000
+"""Each snapshot writes all unsealed rows again, and so many take more room there than in a file of their own."""
 BULKY_ROWS = 100_000
 """So many take a snapshot about 0.1 s. Sealing them takes as long, but only once."""
 FORGET_S = 3600
@@ -67,6 +68,7 @@ class Retention:
 
     def tidy(self, now: float) -> None:
         """Take in the last rewrite if it is done, and start the next. Publish a snapshot after this."""
+        self.seal_from(SNAPSHOT_ROWS, now)
         if self._job and self._job[1].done():
             self._finish()
         if self._job:
