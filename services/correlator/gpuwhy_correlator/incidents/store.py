@@ -12,7 +12,7 @@ from gpuwhy_correlator.diagnosis.stops import SUDDEN_STOP, without_orderly_stops
 from gpuwhy_correlator.evidence.window import AFTER_S, BEFORE_S
 from gpuwhy_correlator.health.warnings import STANDING
 from gpuwhy_correlator.incidents import join
-from gpuwhy_correlator.incidents.advising import add_advice
+from gpuwhy_correlator.incidents.advising import add_advice, read_passages
 from gpuwhy_correlator.incidents.blaming import name_ranks, other_culprits
 from gpuwhy_correlator.incidents.combining import combine, place_culprits, precedence
 from gpuwhy_correlator.incidents.filing import file_episodes
@@ -27,6 +27,8 @@ from gpuwhy_schemas.jobs import Job, JobStatus, short_id
 _ANY_FINDING = "SELECT 1 FROM state.incidents WHERE id NOT IN (SELECT incident FROM state.episodes) LIMIT 1"
 _ANY_CARD = "SELECT 1 FROM gpus WHERE host IS NOT DISTINCT FROM $host LIMIT 1"
 
+JUDGED_TOGETHER = 100
+"""So many incidents share a pass over the log lines, and have theirs in memory at once."""
 MOST_FORMER_IDS = 20
 DESCRIBED_JOBS = 20
 """In a crash loop, the later jobs are listed by their ids alone."""
@@ -63,20 +65,24 @@ class IncidentStore:
         rows = self._database.rows(sql("incident_episodes"), incidents=list(names)) if names else []
         has_findings = bool(rows and self._database.rows(_ANY_FINDING))
         judged: list[Incident] = []
-        for name, *made_of in rows:
-            if not (combined := self._combine(name, *made_of)):
-                continue
-            draft, status, witnesses = combined
-            judged.append(incident := join.judge(self._database, draft, status))
-            add_advice(self._database, self._book, incident, witnesses)
-            if incident.cause in MACHINE_CAUSES:  # It is evidence for the machine's later failures.
-                self._write([incident])
-            for warning in self._alike(incident) if has_findings and incident.severity == "failure" else ():
-                if warning.severity == "warning" and not warning.root_line and not self._has_episodes(warning.id):
-                    self._withdraw({warning.id})
-                    self._absorbed[name].add(warning.id)
+        for at in range(0, len(rows), JUDGED_TOGETHER):
+            drafts = list(filter(None, (self._combine(*row) for row in rows[at : at + JUDGED_TOGETHER])))
+            passages = read_passages(self._database, [witnesses for *_, witnesses in drafts])
+            for (draft, status, _), own in zip(drafts, passages, strict=True):
+                judged.append(incident := join.judge(self._database, draft, status))
+                add_advice(self._database, self._book, incident, own)
+                if incident.cause in MACHINE_CAUSES:  # It is evidence for the machine's later failures.
+                    self._write([incident])
+                if has_findings and incident.severity == "failure":
+                    self._absorb_warnings(incident)
         self._write(judged)
         self._withdraw(set(names) - {incident.id for incident in judged})
+
+    def _absorb_warnings(self, failure: Incident) -> None:
+        for warning in self._alike(failure):
+            if warning.severity == "warning" and not warning.root_line and not self._has_episodes(warning.id):
+                self._withdraw({warning.id})
+                self._absorbed[failure.id].add(warning.id)
 
     def _has_episodes(self, name: str) -> bool:
         return bool(self._database.rows("SELECT 1 FROM state.episodes WHERE incident = $id LIMIT 1", id=name))
