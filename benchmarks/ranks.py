@@ -14,6 +14,7 @@ from rig.recorder import GPUWHY
 ENTRIES = 2000
 GUILTY = 37
 STEP = "2026-03-01 10:00:00,{0:03} INFO [rank {1}] step {0} loss {2:.5f} lr 3e-4\n"
+TERMINATE = "terminate called after throwing an instance of 'c10::DistBackendError'\n"
 STACK = entry(0)["frames"] + [{"name": "forward", "filename": "/srv/model.py", "line": line} for line in range(18)]
 
 
@@ -55,14 +56,17 @@ def dumps(folder, world):
     return folder
 
 
+def ending(rank):
+    return told_to_dump(rank, 70, 70) if rank == GUILTY else timed_out(rank) + NATIVE_FRAMES + TERMINATE
+
+
 def logs(folder, world):
     """One file a rank, or a host where that would be more files than `explain` takes."""
     ranks_in_a_file = 1 if world <= 10_000 else 8
-    for rank in range(world):
-        ending = told_to_dump(rank, 70, 70) if rank == GUILTY else timed_out(rank) + NATIVE_FRAMES
-        ending += "terminate called after throwing an instance of 'c10::DistBackendError'\n" * (rank != GUILTY)
-        with (folder / f"{rank // ranks_in_a_file}.log").open("a") as file:
-            file.write("".join(STEP.format(step, rank, random.random()) for step in range(200)) + ending)
+    for first in range(0, world, ranks_in_a_file):
+        ranks = range(first, first + ranks_in_a_file)
+        steps = (STEP.format(step, rank, random.random()) for step in range(200) for rank in ranks)
+        (folder / f"{first // ranks_in_a_file}.log").write_text("".join([*steps, *map(ending, ranks)]))
     (ours,) = best_of(given.runs, [*GPUWHY, "explain", folder])
     figure(f"explain, the logs of {world:,} ranks", "s", ours.seconds, most=2.25 * given.scale)
     figure("Its CPU", "s", ours.cpu_s)
