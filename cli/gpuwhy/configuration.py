@@ -70,7 +70,7 @@ def load_settings(arguments: argparse.Namespace) -> Settings:
     if "data_dir" in settings.model_fields_set:
         settings.data_dir = settings.data_dir.expanduser().resolve()
     if settings.advice:
-        from gpuwhy_correlator.advice.book import Book
+        from gpuwhy_correlator.advice.book import Book  # `run` would start every job later.
 
         try:
             Book(settings.advice)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gpuwhy import Refusal
 from gpuwhy.configuration import add_data_arguments, load_settings
+from gpuwhy.recording import find_data_dir
 from gpuwhy.times import up_to_a_day
 from gpuwhy_schemas.settings import SYSTEM_DATA_DIR, Settings
 
@@ -62,8 +63,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _folder(settings: Settings, needed: bool) -> Path:
     """The recorder's. Unless one is `needed`, it may be a folder that is closed to this user or holds nothing."""
-    from gpuwhy.recording import find_data_dir
-
     try:
         return find_data_dir(settings)
     except Refusal:
