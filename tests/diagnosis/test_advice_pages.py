@@ -106,6 +106,24 @@ def test_where_the_system_is_unknown_a_step_for_linux_says_so():
     assert [step for step in for_linux if not re.search("Linux|Windows|Docker|container", step)] == []
 
 
+@pytest.mark.parametrize(
+    ("path", "system"),
+    [
+        ("/scratch/ada/train.py", "linux"),
+        ("/workspace/train.py", "linux"),
+        ("/mnt/c/work/train.py", "wsl"),
+        ("/Users/ada/train.py", "macos"),
+        ("/Volumes/work/train.py", None),
+        ("/private/work/train.py", None),
+        ("D:\\work\\train.py", "windows"),
+        ("train.py", None),
+    ],
+)
+def test_a_traceback_shows_its_system_by_its_paths(path, system):
+    log = f'Traceback (most recent call last):\n  File "{path}", line 3, in <module>\nKeyError: 7'
+    assert situation_of(log).get("system") == system
+
+
 def test_masking_secrets_changes_no_step():
     assert [each.text for page in PAGES for each in page.wordings() if mask(each.text) != each.text] == []
 
