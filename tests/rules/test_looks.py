@@ -1,5 +1,3 @@
-import math
-
 import pytest
 
 from gpuwhy_bus.spool import Spool
@@ -58,9 +56,7 @@ def test_readings_from_after_a_failure_count_on_request_or_once_complete(scene, 
     assert "1 more uncorrected ECC error" in said(revised)
 
 
-@pytest.mark.parametrize(("slow_s", "sizes"), [(math.inf, [4, 4, 2]), (0, [1] * 10)])
-def test_in_a_burst_a_new_failure_goes_first_and_every_other_gets_its_readings(scene, monkeypatch, slow_s, sizes):
-    monkeypatch.setattr(correlator, "SLOW_JUDGING_S", slow_s)
+def test_in_a_burst_a_new_failure_goes_first_and_every_other_gets_its_readings(scene, monkeypatch):
     scene.card(ecc_uncorrected=0)
     spool, subject, clock = Spool(None, "box"), correlator.Correlator(scene.database), [0]
     monkeypatch.setattr(correlator.time, "monotonic", lambda: clock[0])
@@ -78,5 +74,5 @@ def test_in_a_burst_a_new_failure_goes_first_and_every_other_gets_its_readings(s
     burst = {incident.id for incident in send(*map(failure, "abcdefghij"))}
     assert (len(burst), send(sample(3, ecc_uncorrected=1))) == (10, [])
     assert [incident.title for incident in send(failure("new"), after_s=2)] == ["new"]
-    turns = [{incident.id for incident in send(after_s=10)} for _ in sizes]
-    assert (list(map(len, turns)), set().union(*turns)) == (sizes, burst)
+    turns = [{incident.id for incident in send(after_s=10)} for _ in burst]
+    assert (list(map(len, turns)), set().union(*turns)) == ([1] * 10, burst)

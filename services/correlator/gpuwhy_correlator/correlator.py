@@ -31,11 +31,9 @@ from gpuwhy_schemas.telemetry import Batch, Gaps
 LATEST_TIME = 1e10
 """Later than any row, in Unix seconds."""
 DEBOUNCE_S = 1
-"""Incidents that have gained readings are judged again together, this long after the first of them did."""
-MOST_REVISED, REST_S = 4, 0.1
-"""In a burst, so many are judged at a time, with a rest between. A new failure goes before them."""
-SLOW_JUDGING_S, SLOW_REST = 0.05, 4
-"""Where one takes this long, as among thousands of cards, they go singly, with a rest of so many times that."""
+"""Incidents that have gained readings are judged again, starting this long after the first of them did."""
+REST_TIMES = 4
+"""They go one at a time, each with a rest of so many times what it took, so that a new failure seldom waits."""
 HOURLY_S = 3600
 STREAM_LIFE_S = 7 * 86400
 """A log that has been quiet for this long has nothing left to settle."""
@@ -58,7 +56,6 @@ class Correlator:
         self._batched_rows = 0
         self._oldest, self._newest = LATEST_TIME, 0.0
         self._stale: list[str] = []
-        self._slow = False
         self.next_revision = math.inf
         """When, on the monotonic clock, the stale incidents are judged again."""
         self._unreadable: dict[str, int] = defaultdict(int)
@@ -167,26 +164,23 @@ class Correlator:
         return changed
 
     def _revise(self, names: set[str]) -> None:
-        started, cpu_s = time.monotonic(), time.thread_time()
+        started = time.monotonic()
         self._incidents.revise(names)
         if names:
-            self._slow = (time.thread_time() - cpu_s) / len(names) >= SLOW_JUDGING_S
-            if self._slow:  # By the clock, or a correlator that is short of CPU would do nothing else.
-                ended = time.monotonic()
-                self.next_revision = max(self.next_revision, ended + SLOW_REST * (ended - started) / len(names))
+            ended = time.monotonic()
+            self.next_revision = max(self.next_revision, ended + REST_TIMES * (ended - started) / len(names))
 
     def _due(self, fresh: set[str], settle: bool) -> set[str]:
         """The incidents with late readings, if it is time to judge them again."""
         late = self._incidents.with_late_data(self._oldest, self._newest) if self._newest else ()
         stale = [name for name in dict.fromkeys([*self._stale, *late]) if name not in fresh]
-        is_due = time.monotonic() >= self.next_revision
-        most = 1 if self._slow else MOST_REVISED
-        count = len(stale) if settle else most * (is_due and not fresh)
+        is_due = not fresh and time.monotonic() >= self.next_revision
+        count = len(stale) if settle else int(is_due)
         due, self._stale = stale[:count], stale[count:]
         if not self._stale:
             self.next_revision = math.inf
-        elif is_due or self.next_revision == math.inf:
-            self.next_revision = time.monotonic() + (REST_S if is_due else DEBOUNCE_S)
+        elif self.next_revision == math.inf:
+            self.next_revision = time.monotonic() + DEBOUNCE_S
         return set(due)
 
     def _hourly(self) -> set[str]:
