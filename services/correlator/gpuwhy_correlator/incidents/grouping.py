@@ -22,6 +22,7 @@ from gpuwhy_correlator.incidents.links import (
     is_later,
     is_one_stop,
     may_follow,
+    may_follow_another_log,
     seconds_apart,
     waited_s,
 )
@@ -135,6 +136,7 @@ def _victims(crashes: list[Crash], named_together: bool) -> Iterator[tuple[Episo
     untimed = bisect_right(times, 0)
     strongest = [at for at in by_strength if at < untimed][:CANDIDATES]
     everyone, rivals = range(len(crashes)), defaultdict(list)
+    kernels = {at for at, crash in enumerate(crashes) if crash[0].kernel}
     for own, crash in enumerate(crashes):
         follower, moment = crash[0], crash[0].draft.time
         if not may_follow(follower):
@@ -144,7 +146,8 @@ def _victims(crashes: list[Crash], named_together: bool) -> Iterator[tuple[Episo
             near = [other for at in centres for other in everyone[max(0, at - CANDIDATES // 2) : at + CANDIDATES // 2]]
         else:
             near = list(everyone[untimed:][-CANDIDATES:])
-        stronger = [at for at in (*near, *strongest) if strength[at] > strength[own]]
+        possible = everyone if may_follow_another_log(follower) else kernels
+        stronger = [at for at in (*near, *strongest) if at in possible and strength[at] > strength[own]]
         stronger.sort(key=strength.__getitem__, reverse=True)
         if not (cause := _best_cause([crashes[at] for at in stronger], crash, named_together)):
             continue

@@ -94,10 +94,15 @@ def _lost_a_peer(episode: Episode) -> bool:
     return is_victim(episode.draft.cause, episode.weight) or is_saved_stack
 
 
+def may_follow_another_log(episode: Episode) -> bool:
+    """Of a failure that its own log explains, only the kernel can know more."""
+    return episode.kernel or _is_vague(episode) or _lost_a_peer(episode)
+
+
 def may_follow(episode: Episode) -> bool:
     """An ordinary exception, or a refused option, is nobody's fault but its own."""
     caused_outside = episode.draft.cause in (*MACHINE_CAUSES, *PROCESS_CAUSES, "storage", "gpu_out_of_memory")
-    return not episode.next_boot and (episode.kernel or caused_outside or _is_vague(episode) or _lost_a_peer(episode))
+    return not episode.next_boot and (caused_outside or may_follow_another_log(episode))
 
 
 def befell_one_job(cause: Episode, follower: Episode) -> bool:
