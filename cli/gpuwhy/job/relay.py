@@ -12,7 +12,6 @@ from pathlib import Path
 
 from gpuwhy.job.terminal import JobTerminal
 
-READ_BYTES = 1 << 18
 POLL_S = 0.2
 GATHER_S, GATHERED_BYTES = 0.005, 60_000
 """After a read of less than any pipe holds, more may gather. Waking us at each write would slow the job."""
@@ -96,7 +95,7 @@ class Relay:
 
     def _read(self) -> bytes:
         with suppress(OSError):  # A terminal's output ends with an error.
-            return os.read(self._source, READ_BYTES)
+            return os.read(self._source, PIPE_BYTES)
         return b""
 
     def _write(self) -> bool:
