@@ -194,5 +194,5 @@ def test_thousands_of_small_pieces_wait_for_the_diagnosis_with_their_times():
 
 
 def test_a_full_backlog_keeps_the_newest_output_and_says_so():
-    overflowed, text, _ = backlog(500_000, "seq", "1000000")
-    assert overflowed and text.endswith("\n1000000\n") and 200_000 < len(text) < 500_000
+    overflowed, text, _ = backlog(3_000_000, "seq", "1000000")
+    assert overflowed and text.endswith("\n1000000\n") and 1_500_000 < len(text) < 3_000_000
