@@ -278,6 +278,26 @@ def test_a_rerun_that_fails_at_once_in_another_way_leads():
     assert [each.title for each in pipeline.failures] == ["NameError: name 'x' is not defined", "KeyError: 1"]
 
 
+@pytest.mark.parametrize("error", [CRASH, FULL, ILLEGAL, "fatal: the shard list is empty\n"])
+@pytest.mark.parametrize("start", [0.1, 0.2])
+def test_the_first_steps_of_a_quick_rerun_are_not_the_dead_jobs(error, start):
+    def verdicts(rerun):
+        pipeline = Pipeline()
+        recorded(pipeline, "a", logs=["train.log"])
+        pipeline.write(training(40), "train.log", at=-1)
+        pipeline.write(error, "train.log")
+        if rerun:
+            recorded(pipeline, "b", start=start, logs=["train.log"])
+            for step in range(10):
+                pipeline.write(training(1, step), "train.log", at=0.2 + step / 20)
+        recorded(pipeline, "a", end=0.15, exit_code=1, logs=["train.log"])
+        pipeline.write("", "train.log", at=5, silence=True)
+        return [(each.severity, each.title, [job.id for job in each.jobs]) for each in pipeline.incidents]
+
+    (alone,) = verdicts(rerun=False)
+    assert verdicts(rerun=True) == [alone]
+
+
 def test_the_lines_of_a_kernels_threads_are_one_failure():
     thread = "Indexing.cu:9: index: block: [{0},0,0], thread: [{0},0,0] Assertion `index < size` failed.\n"
     log = "".join(map(thread.format, range(1020))) + "RuntimeError: CUDA error: device-side assert triggered\n"

@@ -1,5 +1,6 @@
 """Stores log lines, and reads again the stretch of each stream that new lines may change the meaning of."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from typing import Any
 
@@ -8,6 +9,7 @@ from gpuwhy_correlator.diagnosis.drafts import Episode, Stream
 from gpuwhy_correlator.diagnosis.endings import ending_episode, ending_key, signal_name
 from gpuwhy_correlator.diagnosis.episodes import read_episodes
 from gpuwhy_correlator.diagnosis.job_log import AFTERMATH_LINES, LONGEST_WAIT_S
+from gpuwhy_correlator.diagnosis.progress import is_progress
 from gpuwhy_correlator.diagnosis.tracebacks import rank_of
 from gpuwhy_correlator.incidents.job_store import ARRIVAL_S, REPORT_S, JobStore, Part
 from gpuwhy_correlator.storage.database import Database, sql
@@ -134,7 +136,7 @@ class LogStore:
         for stream in streams:
             stored = LINES.validate_json(lines.get(stream.id, "[]"))
             takeovers = [] if stream.job and stream.job.id else self._jobs.takeovers(stream.host, stream.source)
-            reading = read_episodes(stream, stored, takeovers)
+            reading = read_episodes(stream, _without_doubtful_steps(stored, takeovers), takeovers)
             for key in (key for key, each in known[stream.id].items() if each.first_line >= stream.open_from):
                 del found[key]
             found |= {episode.key: episode for episode in reading.episodes}
@@ -167,22 +169,21 @@ class LogStore:
         status = part.status
         if status.exit_code == 0:
             return None
-        later = [
+        later = sorted(
             time
             for source in status.logs
             for time in self._jobs.takeovers(part.host, source)
             if time > part.start + ARRIVAL_S
-        ]
+        )
         end = min([part.end + REPORT_S, *later])
+        # A signal explains itself, so only a plain exit code is worth a search of the lines and the history.
+        exited = status.exit_code and not signal_name(status.exit_code)
         logs = []
-        for name, source, lines in self._last_lines(part.host, status.logs, part.start, end):
+        for name, source, stored in self._last_lines(part.host, status.logs, part.start, end):
             stream = self._streams.get(name) or Stream(id=name, source=source, host=part.host)
             if not (stream.job and stream.job.id) or stream.job.id == status.job.id:
-                logs.append(
-                    (stream.model_copy(update={"at_end": stream.at_end or bool(later)}), LINES.validate_json(lines))
-                )
-        # A signal explains itself, so only a plain exit code is worth a search of the history.
-        exited = status.exit_code and not signal_name(status.exit_code)
+                lines = _without_doubtful_steps(LINES.validate_json(stored), later if exited else [])
+                logs.append((stream.model_copy(update={"at_end": stream.at_end or bool(later)}), lines))
         return ending_episode(status, part.host, logs, self._good_run(part) if logs and exited else ())
 
     def _last_lines(self, host: str | None, sources: list[str], start: float, end: float) -> list[tuple[Any, ...]]:
@@ -201,3 +202,17 @@ class LogStore:
             for *_, lines in self._last_lines(part.host, sources, start, end + ARRIVAL_S)
             for line in LINES.validate_json(lines)
         ]
+
+
+def _without_doubtful_steps(lines: list[Line], takeovers: list[float]) -> list[Line]:
+    """Steps that arrive after a job's last signal and just before a takeover may be the next job's."""
+    kept, signalled = [], set()
+    for line in reversed(lines):
+        time = line.time or 0
+        run = bisect_right(takeovers, time)
+        if is_signal(line):
+            signalled.add(run)
+        in_doubt = run < len(takeovers) and run not in signalled and takeovers[run] - time <= ARRIVAL_S
+        if not (in_doubt and is_progress(line.text)):
+            kept.append(line)
+    return kept[::-1]
