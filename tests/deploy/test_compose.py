@@ -12,6 +12,7 @@ import uuid
 from pathlib import Path
 
 import duckdb
+import psutil
 import pytest
 
 from rig.journal import SystemLogs
@@ -197,7 +198,8 @@ def test_with_the_mig_file_the_collector_has_what_nvidias_runtime_asks_for(check
 def test_a_node_sends_to_a_hub(checkout):
     (node_folder := checkout.folder / "node").mkdir()
     node = Checkout(node_folder)
-    gateway = docker("network", "inspect", "bridge", "-f", "{{(index .IPAM.Config 0).Gateway}}")
+    # An engine that has never been restarted does not list its bridge's gateway.
+    gateway = next(each.address for each in psutil.net_if_addrs()["docker0"] if each.family == socket.AF_INET)
     checkout.run("deploy/make-credentials", "credentials", gateway)
     only_containers = f'ports: !override ["{gateway}:4222:4222"]'
     checkout.up("hub", nats=only_containers, GPUWHY_CREDENTIALS=f"{checkout.folder}/credentials/{gateway}")
